@@ -22,15 +22,18 @@ from .commits import commits
 from .containers import cri
 from .jobs import BY_NAME, Job
 from .listeners import LISTENER_CHECKS
+from .paths import PATH_CHECKS
 from .peers import DuckDb, installed_peers
 from .posting import posting
 from .process import SERVERS, RunError
 from .report import Row, Speed
 from .runner import Bench
 from .shippers import Shipper, Shipq
+from .verbs import qctl
 
 PROJECT = Path(__file__).resolve().parents[2]
-CHECKS = checks.CHECKS | LISTENER_CHECKS | BREADTH_CHECKS | {"cri": cri, "posting": posting, "commits": commits}
+CHECKS = checks.CHECKS | LISTENER_CHECKS | BREADTH_CHECKS | PATH_CHECKS
+CHECKS |= {check.__name__: check for check in (cri, posting, commits, qctl)}
 
 
 def positive(text: str) -> int:
@@ -50,6 +53,7 @@ def arguments() -> argparse.Namespace:
     add("--peers", metavar="LIST", help="only these, such as duckdb,rsyslog; or none (default: all that are there)")
     add("--seconds", type=positive, default=60, help="the length of idle, files and latency (default: %(default)s)")
     add("--backlog-gb", type=float, default=10, metavar="GB", help="for backlog (default: %(default)s)")
+    add("--log", type=Path, action="append", default=[], metavar="FILE", help="a real log, for sources; repeatable")
     add("--work-dir", type=Path, default=Path("/var/tmp"), metavar="DIR", help="on a real disk (default: %(default)s)")
     add("--chart", type=Path, metavar="FILE", help="the SVG to write (default: target/bench.svg)")
     options = parser.parse_args()
@@ -127,8 +131,7 @@ def run_checks(bench: Bench, names: list[str]) -> list[Finding]:
                 progress(f"{finding.title}: {finding.result}")
                 findings.append(finding)
         except RunError as error:
-            progress(f"{name}: FAILED: {error}")
-            findings.append(Finding(name, f"failed: {str(error).splitlines()[0]}", "a result", False, broken=True))
+            findings.append(Finding.failure(name, error))
     return findings
 
 
@@ -145,7 +148,7 @@ def main() -> int:
     shipq = Shipq((options.bin or release_build()).resolve() / "shipq")
     with scratch(options.work_dir) as folder:
         sizes = options.records, options.seed, options.runs, options.seconds, options.backlog_gb
-        bench = Bench(shipq, chosen_peers(options.peers), folder, *sizes)
+        bench = Bench(shipq, chosen_peers(options.peers), folder, *sizes, options.log)
         rows = run_jobs(bench, [BY_NAME[name] for name in options.names if name in BY_NAME])
         findings = run_checks(bench, [name for name in options.names if name in CHECKS])
         print(describe(bench))

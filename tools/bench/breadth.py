@@ -11,19 +11,14 @@ from . import unusual, workload
 from .checks import SETTLE_SECONDS, Finding, append, ticks
 from .jobs import BY_NAME
 from .process import RunError
-from .runner import Bench, start
-from .shippers import Setup
+from .runner import Bench, run_once, start
+from .shippers import Options, Setup
 from .sinks import JSON_SEQ, Lines
 
 SHAPE_MEGABYTES = 20
 LINES_A_SECOND, STEADY_SECONDS = 1000, 5
 # Tasks, and the files and destinations of each.
 LAYOUTS = {"one file": (1, 1, 1), "1,000 files": (1, 1000, 1), "5 destinations": (1, 1, 5), "50 tasks": (50, 1, 1)}
-
-
-def command(bench: Bench, setup: Setup, tasks: dict[str, object]) -> list[str]:
-    config = setup.write("shipq.yaml", json.dumps({"data_dir": "data", "tasks": tasks}))
-    return [str(bench.shipq.binary), "run", "-c", config]
 
 
 def shapes(bench: Bench) -> Iterator[Finding]:
@@ -34,7 +29,7 @@ def shapes(bench: Bench) -> Iterator[Finding]:
         usages = (bench.median_run(bench.shipq, job, source) for job in jobs)
         return [(source.megabytes / usage.cpu_seconds, usage.peak_mb) for usage in usages]
 
-    usual = measure(workload.generate(path, "json", SHAPE_MEGABYTES * 3000, bench.seed))
+    usual = measure(bench.lines(workload.Generator.json, SHAPE_MEGABYTES * 3000))
     for shape in unusual.SHAPES:
         found = measure(unusual.generate(path, shape, SHAPE_MEGABYTES, bench.seed))
         for job, (speed, peak), (usual_speed, _) in zip(jobs, found, usual, strict=True):
@@ -55,7 +50,7 @@ def steady(bench: Bench) -> Iterator[Finding]:
                 path.touch()
             for sink in sinks:
                 sink.folder.mkdir()
-            with start(command(bench, setup, spread(bench, setup, tasks, sinks)), setup) as process:
+            with start(bench.shipq.daemon(setup, spread(bench, setup, tasks, sinks)), setup) as process:
                 time.sleep(SETTLE_SECONDS)
                 cpu, written, began = process.cpu_seconds(), process.read("io", "write_bytes"), time.monotonic()
                 for seq in ticks(1 / LINES_A_SECOND, len(lines)):
@@ -73,7 +68,7 @@ def steady(bench: Bench) -> Iterator[Finding]:
         yield Finding(f"{LINES_A_SECOND:,} lines a second, {layout}", result, f"under {most}%", percent < most)
 
 
-def spread(bench: Bench, setup: Setup, tasks: int, sinks: list[Lines]) -> dict[str, object]:
+def spread(bench: Bench, setup: Setup, tasks: int, sinks: list[Lines]) -> Options:
     """Tasks that each read their own files, and all write to every sink."""
     destinations = {
         sink.folder.name: bench.shipq.destination(replace(setup, sink=sink)) | {"batch": {"interval": "1s"}}
@@ -93,20 +88,14 @@ def dead_letters(bench: Bench) -> Iterator[Finding]:
     """A wrong parser refuses every record of job B. Then it is put right, and they are replayed."""
     source, job = bench.input("json"), BY_NAME["B"]
 
-    def ship(setup: Setup, parser: dict[str, object]) -> float:
-        task = {
-            "sources": {"in": bench.shipq.source(setup)},
-            "processors": [parser | {"on_error": "dead_letter"}],
-            "destinations": {"out": bench.shipq.destination(setup)},
-        }
-        with start([*command(bench, setup, {"bench": task}), "--once"], setup) as process:
-            return process.succeed().cpu_seconds
+    def ship(setup: Setup, parser: Options) -> float:
+        task = bench.shipq.task(setup) | {"processors": [parser | {"on_error": "dead_letter"}]}
+        return run_once(bench.shipq.daemon(setup, {"bench": task}), setup).cpu_seconds
 
     def refuse_and_replay() -> tuple[float, float]:
         with bench.setup(job, source.path) as setup:
             refusing = ship(setup, {"type": "preset", "name": "nginx"})
-            qctl = str(bench.shipq.binary.with_name("qctl"))
-            replay = [qctl, "--data-dir", str(setup.state / "data"), "dlq", "replay", "--json"]
+            replay = bench.shipq.qctl(setup, "dlq", "replay", "--json")
             printed = subprocess.run(replay, capture_output=True, text=True, check=False)
             if printed.returncode != 0 or json.loads(printed.stdout)["replayed"] != source.records:
                 raise RunError(f"not every record was replayed: {printed.stdout}{printed.stderr}")

@@ -5,13 +5,15 @@ import os
 import random
 import re
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
-from .jobs import BY_NAME
+from .jobs import BY_NAME, JOBS
 from .process import RunError
 from .runner import Bench, bodies, post, start
 from .shippers import Shipper, Shipq
@@ -32,6 +34,11 @@ class Finding:
     peers: str = ""
     broken: bool = False
     """shipq failed, or lost or doubled a record: worse than a missed target."""
+
+    @classmethod
+    def failure(cls, title: str, error: RunError) -> Self:
+        print(f"{title}: FAILED: {error}", file=sys.stderr)
+        return cls(title, f"failed: {str(error).splitlines()[0]}", "a result", False, broken=True)
 
 
 def for_peers(bench: Bench, measure: Callable[[Shipper], str]) -> str:
@@ -88,13 +95,20 @@ def idle(bench: Bench) -> Iterator[Finding]:
 
 
 def memory(bench: Bench) -> Iterator[Finding]:
-    small = bench.input("json")
-    large = repeat(small, bench.folder / "large.log", 10)
-    for job in (BY_NAME["B"], BY_NAME["F"]):
-        peaks = [bench.run(bench.shipq, job, source).peak_mb for source in (small, large)]
-        result = f"{peaks[0]:.0f} MB on {small.megabytes:,.0f} MB of input, {peaks[1]:.0f} MB on ten times that"
-        yield Finding(f"Peak memory, job {job.name}", result, f"{job.memory_mb} MB", max(peaks) <= (job.memory_mb or 0))
-    large.path.unlink()
+    """Every job, once at the usual size and once at ten times that."""
+    for shape in dict.fromkeys(job.shape for job in JOBS):
+        small = bench.input(shape)
+        large = repeat(small, shape, bench.folder / "large.log", 10)
+        for job in (job for job in JOBS if job.shape == shape):
+            usual, tenfold = (bench.run(bench.shipq, job, source) for source in (small, large))
+            cost = (tenfold.cpu_seconds / large.megabytes) / (usual.cpu_seconds / small.megabytes)
+            result = (
+                f"{tenfold.peak_mb:.0f} MB on {large.megabytes:,.0f} MB of input, {usual.peak_mb:.0f} MB on a tenth"
+            )
+            target = f"{job.memory_mb} MB; 1.5x" if job.memory_mb else "1.5x"
+            met = cost <= 1.5 and tenfold.peak_mb <= (job.memory_mb or tenfold.peak_mb)
+            yield Finding(f"Job {job.name} at ten times the size", f"{result}; {cost:.2f}x the CPU per MB", target, met)
+        large.path.unlink()
 
 
 def cores(bench: Bench) -> Iterator[Finding]:

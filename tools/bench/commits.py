@@ -1,13 +1,12 @@
 """Whether an Iceberg table slows down as commits pile up."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 
 from .checks import Finding, append
 from .jobs import BY_NAME
 from .process import RunError
-from .runner import Bench, start
+from .runner import Bench, run_once
 from .sinks import Tally, tally
 from .workload import Generator
 
@@ -18,19 +17,13 @@ def commits(bench: Bench) -> Iterator[Finding]:
     """Every line is a commit. The time of one includes its staging and its share of maintenance."""
     generator, written = Generator(bench.seed), 0
     with bench.setup(BY_NAME["F2"], "app.log") as setup:
-        task = {
-            "sources": {"in": bench.shipq.source(setup)},
-            "processors": bench.shipq.processors(setup.job),
-            "destinations": {"out": bench.shipq.destination(setup) | {"batch": {"size": 1}}},
-        }
-        config = setup.write("shipq.yaml", json.dumps({"data_dir": "data", "tasks": {"bench": task}}))
+        command = bench.shipq.daemon(setup, {"bench": bench.shipq.task(setup, batch={"size": 1})})
 
         def commit_until(total: int) -> float:
             nonlocal written
             append(setup.source, "".join(generator.json(seq) + "\n" for seq in range(written, total)))
             written = total
-            with start([str(bench.shipq.binary), "run", "-c", config, "--once"], setup) as process:
-                return process.succeed().cpu_seconds
+            return run_once(command, setup).cpu_seconds
 
         def after(total: int) -> tuple[float, float]:
             commit_until(total)

@@ -6,13 +6,13 @@ from pathlib import Path
 from .checks import Finding
 from .jobs import BY_NAME
 from .runner import Bench
-from .shippers import Setup, Shipq
+from .shippers import Options, Setup, Shipq
 from .workload import Input, clock
 
 
 class PodLogs(Shipq):
     @staticmethod
-    def source(setup: Setup) -> dict[str, object]:
+    def source(setup: Setup) -> Options:
         # Nothing listens on this run's port, so no cluster is asked, even when the benchmark runs in a pod.
         kubernetes = {"pod_logs": str(setup.source.parents[2]), "url": f"http://127.0.0.1:{setup.port}"}
         return {"type": "container", "kubernetes": kubernetes}

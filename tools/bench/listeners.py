@@ -1,7 +1,6 @@
 """The listening sources: syslog over TCP beside rsyslog, and HTTP clients that share their syncs."""
 
 import itertools
-import json
 import re
 import socket
 import statistics
@@ -11,22 +10,20 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from .checks import Finding
+from .feeds import SYSLOG_HEADER
 from .jobs import BY_NAME
 from .peers import Rsyslog
 from .process import RunError, free_port
 from .runner import Bench, bodies, post, start, wait_listening
-from .shippers import Setup
+from .shippers import Options, Setup
 
-SYSLOG_HEADER = b"<134>1 2027-01-01T00:00:00.123Z web-1 shop 4242 - - "
 CLIENTS, REQUESTS, LINES_A_REQUEST = 64, 5000, 5
 
 
-def shipq_command(bench: Bench, setup: Setup, source: dict[str, object], **top_level: object) -> list[str]:
+def shipq_command(bench: Bench, setup: Setup, source: Options, **top_level: object) -> list[str]:
     # Nothing tells a listener that the input has ended, so the last batch must not wait for minutes.
-    destination = bench.shipq.destination(setup) | {"batch": {"interval": "1s"}}
-    task = {"sources": {"in": source}, "destinations": {"out": destination}}
-    config = json.dumps({"data_dir": "data", "tasks": {"bench": task}, **top_level})
-    return [str(bench.shipq.binary), "run", "-c", setup.write("shipq.yaml", config)]
+    task = bench.shipq.task(setup, batch={"interval": "1s"}) | {"sources": {"in": source}}
+    return bench.shipq.daemon(setup, {"bench": task}, **top_level)
 
 
 def rsyslog_command(rsyslog: Rsyslog, setup: Setup) -> list[str]:

@@ -7,7 +7,7 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Self
 
@@ -26,19 +26,25 @@ class Usage:
     peak_mb: float
 
 
+def median(runs: Sequence[Usage]) -> Usage:
+    """Of each figure."""
+    return Usage(*(sorted(column)[len(runs) // 2] for column in zip(*map(astuple, runs), strict=True)))
+
+
 class Process:
     """A child that is killed on leaving the `with` block, if it still runs."""
 
-    def __init__(self, command: Sequence[str], log: Path, cores: int | None = None) -> None:
+    def __init__(self, command: Sequence[str], log: Path, cores: int | None = None, out: Path | None = None) -> None:
+        """Standard output goes to `out`, or else to the log."""
         self.log = log
         self.peak_mb = 0.0
         self.usage: Usage | None = None
         allowed = os.sched_getaffinity(0)
         os.sched_setaffinity(0, sorted(allowed)[:cores])
         try:
-            with log.open("ab") as output:
+            with log.open("ab") as errors, (out or log).open("ab") as output:
                 self.started = time.monotonic()
-                self.child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+                self.child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
         finally:
             os.sched_setaffinity(0, allowed)
 

@@ -5,7 +5,7 @@ import os
 import socket
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,10 +13,10 @@ from pathlib import Path
 
 from .jobs import Job
 from .peers import DuckDb
-from .process import Process, RunError, Usage
+from .process import Process, RunError, Usage, median
 from .shippers import Setup, Shipper, Shipq
-from .sinks import sink_for
-from .workload import Input, Shape, generate
+from .sinks import Sink, sink_for
+from .workload import Generator, Input, Line, Shape, generate
 
 REQUEST_BYTES = 1 << 20
 SENDERS = 4
@@ -32,31 +32,33 @@ class Bench:
     runs: int
     window_seconds: float
     backlog_gb: float
-    inputs: dict[Shape, Input] = field(default_factory=dict)
+    logs: list[Path]
+    inputs: dict[tuple[Line, int], Input] = field(default_factory=dict)
 
     def input(self, shape: Shape) -> Input:
-        if shape not in self.inputs:
-            self.inputs[shape] = generate(self.folder / f"{shape}.log", shape, self.records, self.seed)
-        return self.inputs[shape]
+        return self.lines(getattr(Generator, shape), self.records)
+
+    def lines(self, line: Line, records: int) -> Input:
+        if (line, records) not in self.inputs:
+            self.inputs[line, records] = generate(self.folder / f"{len(self.inputs)}.log", line, records, self.seed)
+        return self.inputs[line, records]
 
     def shippers(self, job: Job) -> list[Shipper]:
         return [shipper for shipper in (self.shipq, *self.peers) if job.output in shipper.outputs]
 
     @contextmanager
-    def setup(self, job: Job, source: Path | str) -> Iterator[Setup]:
+    def setup(self, job: Job, source: Path | str, sink: Callable[[Path], Sink] | None = None) -> Iterator[Setup]:
         """A relative `source` is in an empty folder of this run's own."""
         with tempfile.TemporaryDirectory(dir=self.folder) as name:
             folder = Path(name)
-            for part in ("in", "state"):
+            for part in ("in", "state", "out"):
                 (folder / part).mkdir()
-            with closing(sink_for(job, folder / "out")) as sink:
-                yield Setup(job, folder / "in" / source, folder / "state", sink)
+            with closing(sink(folder / "out") if sink else sink_for(job, folder / "out")) as opened:
+                yield Setup(job, folder / "in" / source, folder / "state", opened)
 
     def median_run(self, shipper: Shipper, job: Job, source: Input, cores: int | None = None) -> Usage:
         """The median of each figure, over runs that each delivered every record once."""
-        runs = [self.run(shipper, job, source, cores) for _ in range(self.runs)]
-        columns = zip(*((run.cpu_seconds, run.wall_seconds, run.peak_mb) for run in runs), strict=True)
-        return Usage(*(sorted(column)[len(runs) // 2] for column in columns))
+        return median([self.run(shipper, job, source, cores) for _ in range(self.runs)])
 
     def run(self, shipper: Shipper, job: Job, source: Input, cores: int | None = None) -> Usage:
         # What the last run left unwritten would otherwise slow this one's syncs.
@@ -77,13 +79,18 @@ class Bench:
         return usage
 
 
-def start(command: list[str], setup: Setup, cores: int | None = None) -> Process:
-    return Process(command, setup.state.parent / "log", cores)
+def start(command: list[str], setup: Setup, cores: int | None = None, out: Path | None = None) -> Process:
+    return Process(command, setup.state.parent / "log", cores, out)
 
 
-def bodies(path: Path) -> Iterator[bytes]:
+def run_once(daemon: list[str], setup: Setup) -> Usage:
+    with start([*daemon, "--once"], setup) as process:
+        return process.succeed()
+
+
+def bodies(path: Path, size: int = REQUEST_BYTES) -> Iterator[bytes]:
     with path.open("rb") as file:
-        while body := file.read(REQUEST_BYTES) + file.readline():
+        while body := file.read(size) + file.readline():
             yield body
 
 
@@ -95,8 +102,15 @@ def wait_listening(process: Process, port: int) -> None:
     process.expect(1, listens)
 
 
-def post(process: Process, port: int, path: str, requests: Iterable[bytes], connections: int = SENDERS) -> None:
-    """Sends NDJSON bodies to a process over a few connections, once it listens."""
+def post(
+    process: Process,
+    port: int,
+    path: str,
+    requests: Iterable[bytes],
+    connections: int = SENDERS,
+    headers: dict[str, str] | None = None,
+) -> None:
+    """Sends bodies to a process over a few connections, once it listens."""
     remaining, turn = iter(requests), threading.Lock()
 
     def next_body() -> bytes:
@@ -106,7 +120,7 @@ def post(process: Process, port: int, path: str, requests: Iterable[bytes], conn
     def send(_: int) -> None:
         with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
             while body := next_body():
-                connection.request("POST", path, body, {"Content-Type": "application/x-ndjson"})
+                connection.request("POST", path, body, headers or {"Content-Type": "application/x-ndjson"})
                 reply = connection.getresponse()
                 text = reply.read()
                 if reply.status >= 300:

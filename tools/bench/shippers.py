@@ -12,6 +12,8 @@ from .process import free_port
 from .sinks import ICEBERG_TABLE, Kafka, Sink
 from .workload import JAVA_START, NGINX_PATTERN, NGINX_TIME
 
+Options = dict[str, object]
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -72,25 +74,34 @@ class Shipq(Shipper):
         return None if setup.job.output == "http" else [*self.command(setup), "--once"]
 
     def command(self, setup: Setup) -> list[str]:
-        batch = {"batch": {"interval": self.interval}} if self.interval else {}
-        task = {
-            "sources": {"in": self.source(setup)},
-            "processors": self.processors(setup.job),
-            "destinations": {"out": self.destination(setup) | batch},
-            **({"queue": {"max_size": self.queue_size}} if self.queue_size else {}),
-        }
-        config = json.dumps({"data_dir": "data", "tasks": {"bench": task}}, indent=1)
+        queue = {"queue": {"max_size": self.queue_size}} if self.queue_size else {}
+        return self.daemon(setup, {"bench": self.task(setup) | queue})
+
+    def daemon(self, setup: Setup, tasks: Options, **top_level: object) -> list[str]:
+        config = json.dumps({"data_dir": "data", "tasks": tasks, **top_level}, indent=1)
         return [str(self.binary), "run", "-c", setup.write("shipq.yaml", config)]
 
+    def task(self, setup: Setup, **destination: object) -> Options:
+        """The job's task, with more options for its destination."""
+        batch = {"batch": {"interval": self.interval}} if self.interval else {}
+        return {
+            "sources": {"in": self.source(setup)},
+            "processors": self.processors(setup.job),
+            "destinations": {"out": self.destination(setup) | batch | destination},
+        }
+
+    def qctl(self, setup: Setup, *arguments: str) -> list[str]:
+        return [str(self.binary.with_name("qctl")), "-c", str(setup.state / "shipq.yaml"), *arguments]
+
     @staticmethod
-    def source(setup: Setup) -> dict[str, object]:
+    def source(setup: Setup) -> Options:
         if setup.job.output == "http":
             return {"type": "http", "listen": f"127.0.0.1:{setup.port}"}
         multiline = {"multiline": {"start": JAVA_START}} if setup.job.shape == "java" else {}
         return {"type": "file", "paths": [str(setup.source)], **multiline}
 
     @staticmethod
-    def processors(job: Job) -> list[dict[str, object]]:
+    def processors(job: Job) -> list[Options]:
         if job.shape != "nginx":
             return [{"type": "json"}] if job.parses_json else []
         if job.output != "parquet":
@@ -101,7 +112,7 @@ class Shipq(Shipper):
         ]
 
     @staticmethod
-    def destination(setup: Setup) -> dict[str, object]:
+    def destination(setup: Setup) -> Options:
         address = setup.sink.address
         if isinstance(setup.sink, Kafka):
             return {"type": "kafka", "brokers": [address], "topic": setup.sink.topic, "compression": "none"}

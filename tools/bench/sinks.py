@@ -1,11 +1,15 @@
 """Where a job's records go, and reading their numbers back from there."""
 
+import gzip
 import io
+import os
 import re
+import subprocess
 import threading
+import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -13,11 +17,12 @@ from pathlib import Path
 import confluent_kafka
 import confluent_kafka.admin
 import duckdb
+import pyarrow.fs
 import zstandard
 from pyiceberg.catalog.sql import SqlCatalog
 
 from .jobs import Job
-from .process import RunError, start_server
+from .process import SERVERS, RunError, start_server
 
 # Quotes are escaped in a record that was not parsed, so this finds only parsed ones.
 JSON_SEQ = re.compile(rb'"seq": ?"?(\d+)')
@@ -25,6 +30,7 @@ JAVA_SEQ = re.compile(rb" seq=(\d+) ")
 # vlagent sends each name and value after a byte that holds its length.
 VLAGENT_SEQ = re.compile(rb"\x03seq([\x01-\x09])(\d+)")
 ICEBERG_TABLE = "bench.logs"
+UNSNAPPY = "import snappy, sys; snappy.stream_decompress(sys.stdin.buffer, sys.stdout.buffer)"
 
 
 @dataclass(frozen=True)
@@ -68,13 +74,17 @@ class Sink(ABC):
 class Lines(Sink):
     """The files of a folder, with one record a line."""
 
-    def __init__(self, folder: Path, pattern: re.Pattern[bytes]) -> None:
+    def __init__(self, folder: Path, pattern: re.Pattern[bytes] = JSON_SEQ) -> None:
         self.folder, self.address, self.pattern = folder, str(folder), pattern
         self.offsets: dict[Path, int] = {}
         self.lines = 0
 
     def files(self) -> list[Path]:
         return [path for path in self.folder.iterdir() if not path.name.startswith(".")]
+
+    def first_line(self) -> bytes:
+        with min(self.files()).open("rb") as file:
+            return file.readline()
 
     def count(self) -> int:
         for path in self.files():
@@ -95,6 +105,45 @@ class Lines(Sink):
         super().verify(records)
         if self.count() != records:
             raise RunError(f"{records} records came out as {self.count()} lines")
+
+
+class Archive(Sink):
+    """The compressed files below a folder, as the usual program for their codec reads them."""
+
+    def __init__(self, folder: Path, codec: str) -> None:
+        self.address = str(folder)
+        reader = ["readers", "python", "-c", UNSNAPPY] if codec == "snappy" else ["codecs", codec, "-dc"]
+        self.reader = [SERVERS, "exec", *reader]
+
+    def numbers(self) -> Iterator[int]:
+        for path in Path(self.address).rglob("*.ndjson.*"):
+            with path.open("rb") as file:
+                unpacked = subprocess.run(self.reader, stdin=file, capture_output=True, check=False)
+            if unpacked.returncode != 0:
+                raise RunError(f"cannot unpack {path.name}: {unpacked.stderr!r}")
+            yield from map(int, JSON_SEQ.findall(unpacked.stdout))
+
+
+class Bucket(Sink):
+    """A new bucket on MinIO, which is read through a copy in `local`'s folder."""
+
+    def __init__(self, local: Sink) -> None:
+        server = start_server("minio")
+        self.local, self.name, self.endpoint = local, uuid.uuid4().hex, server["MINIO_ENDPOINT"]
+        self.address = f"s3://{self.name}"
+        # shipq inherits these, and so looks for no other credentials.
+        os.environ.update(
+            AWS_ACCESS_KEY_ID=server["MINIO_ACCESS_KEY"],
+            AWS_SECRET_ACCESS_KEY=server["MINIO_SECRET_KEY"],
+            AWS_REGION="us-east-1",
+            AWS_EC2_METADATA_DISABLED="true",
+        )
+        self.store = pyarrow.fs.S3FileSystem(endpoint_override=self.endpoint, allow_bucket_creation=True)
+        self.store.create_dir(self.name)
+
+    def numbers(self) -> Iterable[int]:
+        pyarrow.fs.copy_files(self.name, self.local.address, source_filesystem=self.store)
+        return self.local.numbers()
 
 
 class Parquet(Sink):
@@ -129,7 +178,8 @@ class Kafka(Sink):
         settings = {"bootstrap.servers": self.address, "log_level": 3}
         self.admin = confluent_kafka.admin.AdminClient(settings)
         self.admin.create_topics([confluent_kafka.admin.NewTopic(self.topic, self.PARTITIONS, 1)])[self.topic].result()
-        self.consumer = confluent_kafka.Consumer({**settings, "group.id": self.topic, "enable.auto.commit": False})
+        reading = {"group.id": self.topic, "enable.auto.commit": False, "fetch.queue.backoff.ms": 10}
+        self.consumer = confluent_kafka.Consumer(settings | reading)
         self.partitions = [confluent_kafka.TopicPartition(self.topic, number, 0) for number in range(self.PARTITIONS)]
 
     def count(self) -> int:
@@ -149,20 +199,36 @@ class Kafka(Sink):
             yield message.value()
 
     def numbers(self) -> Iterator[int]:
-        for value in self.values(self.count()):
-            yield from map(int, JSON_SEQ.findall(value))
+        # Offsets also count the markers of transactions, so only the position tells when all has been read.
+        end = self.count()
+        self.consumer.assign(self.partitions)
+        deadline = time.monotonic() + 60
+        while sum(max(partition.offset, 0) for partition in self.consumer.position(self.partitions)) < end:
+            if messages := self.consumer.consume(10_000, 0.02):
+                yield from map(int, JSON_SEQ.findall(b"\n".join([message.value() for message in messages])))
+                deadline = time.monotonic() + 60
+            elif time.monotonic() > deadline:
+                raise RunError("cannot read the topic: nothing arrives")
 
     def close(self) -> None:
         self.consumer.close()
         self.admin.delete_topics([self.topic])[self.topic].result()
 
 
+def unzstd(body: bytes) -> bytes:
+    return bytes(zstandard.ZstdDecompressor().stream_reader(io.BytesIO(body), read_across_frames=True).read())
+
+
+UNPACKERS: dict[str, Callable[[bytes], bytes]] = {"none": bytes, "gzip": gzip.decompress, "zstd": unzstd}
+
+
 class Http(Sink):
-    """A server that takes zstd bodies."""
+    """A server whose reply also passes for that of a bulk request in which every item arrived."""
 
-    reply = b""
+    reply = b'{"errors":false}'
 
-    def __init__(self) -> None:
+    def __init__(self, codec: str = "zstd") -> None:
+        self.codec = codec
         self.status = 200
         self.bodies: list[bytes] = []
         self.found: list[int] = []
@@ -190,17 +256,14 @@ class Http(Sink):
 
         self.server = Server(("127.0.0.1", 0), Handler)
         self.address = f"http://127.0.0.1:{self.server.server_port}/"
-        threading.Thread(target=self.server.serve_forever, daemon=True).start()
+        threading.Thread(target=self.server.serve_forever, args=[0.05], daemon=True).start()
 
     def numbers(self) -> list[int]:
         while self.bodies:
             try:
-                reader = zstandard.ZstdDecompressor().stream_reader(
-                    io.BytesIO(self.bodies.pop()), read_across_frames=True
-                )
-                text = reader.read()
-            except zstandard.ZstdError as error:
-                raise RunError(f"a request's body is not zstd: {error}") from error
+                text = UNPACKERS[self.codec](self.bodies.pop())
+            except (zstandard.ZstdError, gzip.BadGzipFile) as error:
+                raise RunError(f"a request's body is not {self.codec}: {error}") from error
             self.found += map(int, JSON_SEQ.findall(text))
             self.found += (int(digits[: length[0]]) for length, digits in VLAGENT_SEQ.findall(text))
         return self.found
@@ -214,7 +277,6 @@ class Http(Sink):
 
 
 def sink_for(job: Job, folder: Path) -> Sink:
-    folder.mkdir()
     match job.output:
         case "text" | "ndjson":
             return Lines(folder, JAVA_SEQ if job.shape == "java" else JSON_SEQ)

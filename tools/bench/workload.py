@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -89,6 +90,26 @@ class Generator:
                 text += f"\n\tat {logger}.{rng.choice(VERBS)}(Service.java:{rng.randint(1, 999)})"
         return text
 
+    def logfmt(self, seq: int) -> str:
+        start = f"time={clock(seq, '%Y-%m-%dT%H:%M:%SZ')} seq={seq} level={self.random.choice(LEVELS)}"
+        return f'{start} url={self.url()} message="{self.phrase()}" remote_ip={self.ip()}'
+
+    def csv(self, seq: int) -> str:
+        start = f"{clock(seq, '%Y-%m-%dT%H:%M:%SZ')},{seq},{self.random.choice(LEVELS)}"
+        return f'{start},{self.url()},"{self.phrase()}, {self.phrase()}",{self.ip()}'
+
+    def syslog(self, seq: int) -> str:
+        return f"{clock(seq, '%b %d %H:%M:%S')} web-1 {self.random.choice(APPS)}[{seq}]: {self.phrase()} {self.url()}"
+
+    def windows_dns(self, seq: int) -> str:
+        packet = f"0E1C PACKET  {self.random.getrandbits(48):016X} UDP Rcv {self.ip():15} {seq % 65536:04x}"
+        question = f"Q [0001   D   NOERROR] A      ({len(str(seq))}){seq}(7)example(3)org(0)"
+        return f"{clock(seq, '%m/%d/%Y %I:%M:%S %p')} {packet}   {question}"
+
+    def windows_dhcp(self, seq: int) -> str:
+        client = f"{self.ip()},{self.random.choice(APPS)}.example.org,{self.random.getrandbits(48):012X}"
+        return f"11,{clock(seq, '%m/%d/%y,%H:%M:%S')},Renew,{client},,{seq},0,,,,0x4D53465420352E30,MSFT 5.0,,,,0"
+
     def phrase(self) -> str:
         return " ".join(self.random.choices(VOCABULARY, k=self.random.randint(4, 11)))
 
@@ -114,19 +135,21 @@ class Input:
         return self.path.stat().st_size / 1e6
 
 
-def generate(path: Path, shape: Shape, records: int, seed: int) -> Input:
-    make: Callable[[int], str] = getattr(Generator(seed), shape)
+Line = Callable[[Generator, int], str]
+
+
+def generate(path: Path, line: Line, records: int, seed: int) -> Input:
+    generator = Generator(seed)
     with path.open("w", encoding="utf-8") as file:
-        file.writelines(f"{make(seq)}\n" for seq in range(records))
+        file.writelines(f"{line(generator, seq)}\n" for seq in range(records))
     return Input(path, records)
 
 
-def repeat(source: Input, path: Path, times: int) -> Input:
-    """A JSON input several times over, renumbered. Much quicker than generating as much."""
+def repeat(source: Input, shape: Shape, path: Path, times: int) -> Input:
+    """An input several times over, renumbered. Much quicker than generating as much."""
+    around = {"json": b'"seq":%d,', "nginx": b'" %d\n', "java": b" seq=%d "}[shape]
+    template = re.sub(around.replace(b"%d", rb"\d+"), around, source.path.read_bytes().replace(b"%", b"%%"))
     with path.open("wb") as file:
         for first in range(0, times * source.records, source.records):
-            with source.path.open("rb") as lines:
-                file.writelines(
-                    line.replace(b'"seq":%d,' % seq, b'"seq":%d,' % (first + seq), 1) for seq, line in enumerate(lines)
-                )
+            file.write(template % tuple(range(first, first + source.records)))
     return Input(path, times * source.records)
