@@ -72,7 +72,8 @@ fn write_through_draft(
     create_folder(folder)?;
     let draft = root.join(format!("{HIDDEN_PREFIX}{}", Uuid::new_v4().simple()));
     let installed = File::create_new(&draft)
-        .and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_data()))
+        .and_then(|mut file| file.write_all(bytes))
+        .and_then(|()| sync(&draft))
         .and_then(|()| install(&draft));
     match installed {
         Ok(true) => sync(folder).map(|()| true),
@@ -116,16 +117,24 @@ pub fn create_folder(folder: &Path) -> io::Result<()> {
     if missing > 0 {
         fs::create_dir_all(folder)?;
     }
-    folder.ancestors().skip(1).take(missing).try_for_each(sync)
+    sync_all(&folder.ancestors().skip(1).take(missing).map(Path::to_owned).collect::<Vec<_>>())
 }
 
 /// Syncs a file or a folder.
+#[track_caller]
 pub fn sync(path: &Path) -> io::Result<()> {
-    File::open(if path.as_os_str().is_empty() { Path::new(".") } else { path })?.sync_all()
+    sync_all(&[path.to_owned()])
 }
 
+/// Every sync outside the queue is made here. `tools/power-cuts.py` tells them apart by the line that is logged.
+#[track_caller]
 pub fn sync_all(paths: &[PathBuf]) -> io::Result<()> {
-    let sync_each = |paths: &[PathBuf]| paths.iter().try_for_each(|path| sync(path));
+    let site = std::panic::Location::caller();
+    let sync_one = |path: &PathBuf| {
+        tracing::trace!("{site} syncs {}", path.display());
+        File::open(if path.as_os_str().is_empty() { Path::new(".") } else { path })?.sync_all()
+    };
+    let sync_each = |paths: &[PathBuf]| paths.iter().try_for_each(sync_one);
     if paths.len() <= SYNCS_WORTH_A_THREAD {
         return sync_each(paths);
     }
