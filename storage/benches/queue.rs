@@ -68,9 +68,9 @@ fn durable_append(criterion: &mut Criterion) {
         let dir = scratch();
         let consumer = consumer(&dir);
         iter_cpu(bencher, || {
-            let previous_end = consumer.queue().stats().end;
+            let previous = consumer.pending(Stream::Records).range;
             append(consumer.queue(), &block);
-            consumer.advance(Stream::Records, previous_end, 0, DeadLetters::new()).unwrap();
+            consumer.advance_over(Stream::Records, previous, 0, DeadLetters::new()).unwrap();
             consumer.queue().clean(0).unwrap();
         });
     });
@@ -123,7 +123,7 @@ fn dead_letters(criterion: &mut Criterion) {
             for index in (0..BLOCKS).flat_map(|_| 0..block.len()) {
                 letters.push(&block, index, None, "the pattern does not match");
             }
-            consumer.advance(Stream::Records, Position::default(), 0, letters).unwrap();
+            consumer.advance_over(Stream::Records, Range::default(), 0, letters).unwrap();
             consumer.queue().purge_letters(&LetterFilter::default()).unwrap();
         });
     });

@@ -44,6 +44,13 @@ pub struct NewBlock<'a> {
     pub spans: &'a [Span],
 }
 
+impl NewBlock<'_> {
+    /// As [`Block::bytes`].
+    pub fn bytes(&self) -> u64 {
+        spanned_bytes(self.spans)
+    }
+}
+
 /// A change to a source's stored state, committed with the blocks that it comes with.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StateUpdate {
@@ -163,11 +170,15 @@ impl Block {
 
     /// The size of its records, with the separators between them.
     pub fn bytes(&self) -> u64 {
-        match (self.spans.first(), self.spans.last()) {
-            (Some(first), Some(last)) => last.range().end.saturating_sub(first.range().start) as u64,
-            _ => 0,
-        }
+        spanned_bytes(&self.spans)
     }
+}
+
+fn spanned_bytes(spans: &[Span]) -> u64 {
+    spans
+        .first()
+        .zip(spans.last())
+        .map_or(0, |(first, last)| last.range().end.saturating_sub(first.range().start) as u64)
 }
 
 /// Records that a reader can no longer get.

@@ -43,13 +43,7 @@ impl Consumer {
     }
 
     /// Moves the cursor over records for which nothing had to be published.
-    ///
-    /// Prefer [`Self::advance_over`] where a rewind can come in meanwhile, since this would undo it.
-    pub fn advance(&self, stream: Stream, to: Position, delivered: u64, letters: DeadLetters) -> Result<()> {
-        self.advance_over(stream, Range::new(self.settle()?.cursor_of(stream), to), delivered, letters)
-    }
-
-    /// As [`Self::advance`], provided that the cursor is still at the start of `range`.
+    /// It must still be at the start of `range`, or a rewind that came in meanwhile would be undone.
     pub fn advance_over(&self, stream: Stream, range: Range, delivered: u64, letters: DeadLetters) -> Result<()> {
         let letters = letters.pack();
         self.update(|transaction, consumer| {

@@ -89,8 +89,8 @@ impl Consumer {
         ConsumerState { dead_letters, ..self.stored().map(|stored| stored.state.clone()).unwrap_or_default() }
     }
 
-    /// The state that a crash would leave. A `begin`, `finish` or `advance` that failed may have taken effect all
-    /// the same, and this finds out. It does no I/O unless something has failed.
+    /// The state that a crash would leave. A `begin`, `finish` or `advance_over` that failed may have taken effect
+    /// all the same, and this finds out. It does no I/O unless something has failed.
     pub fn settle(&self) -> Result<ConsumerState> {
         self.queue.settle()?;
         self.stored().map(|_| self.state())

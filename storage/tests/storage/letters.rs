@@ -47,7 +47,7 @@ fn a_letter_keeps_its_record_origin_id_reason_and_time() {
     let mut letters = DeadLetters::new();
     letters.push(&block, 1, Some(4), "too long");
     rig.fs.advance_clock(5);
-    consumer.advance(Stream::Records, block.range().end, 2, letters).unwrap();
+    consumer.advance_over(Stream::Records, block.range(), 2, letters).unwrap();
     rig.reboot(|_| {});
 
     let id = RecordId { part: Some(4), ..block.id(1) };
@@ -98,9 +98,8 @@ fn filters_split_a_group_without_moving_a_reader_that_is_half_way_through_it() {
     rig.write(0..9);
     deliver(&out, Stream::Records, by_parity).unwrap();
     assert_eq!(counts(&rig), [("out even".into(), 5), ("out odd".into(), 4)]);
-    table
-        .advance(Stream::DeadLetters, table.position_at(Stream::DeadLetters, 4).unwrap(), 4, DeadLetters::new())
-        .unwrap();
+    let half = Range::new(Position::default(), table.position_at(Stream::DeadLetters, 4).unwrap());
+    table.advance_over(Stream::DeadLetters, half, 4, DeadLetters::new()).unwrap();
 
     assert_eq!(rig.queue.replay_letters(&reason("even")).unwrap(), 5);
     assert_eq!(numbers_in(&pending_blocks(&out, Stream::Replay)), [0, 2, 4, 6, 8]);
@@ -189,7 +188,7 @@ fn many_letters_are_compressed_and_replay_in_batches_of_any_size() {
         letters.append(sort(&consumer, Stream::Records, Range::new(from.unwrap(), to.unwrap()), by_parity).unwrap().1);
     }
     assert_eq!(letters.len() as u64, COUNT);
-    consumer.advance(Stream::Records, range.end, 0, letters).unwrap();
+    consumer.advance_over(Stream::Records, range, 0, letters).unwrap();
     assert!(rig.queue.stats().dead_letter_bytes < COUNT * 20);
 
     rig.queue.replay_letters(&everything()).unwrap();
@@ -212,7 +211,7 @@ fn assert_database_shrinks(dispose: impl FnOnce(&Rig)) {
         lines((0..16).map(|_| (0..32 << 10).flat_map(|_| rng.u64(..).to_le_bytes()).collect::<Vec<_>>()));
     let (block, mut letters) = (Block::new(origin(), 0, data, spans), DeadLetters::new());
     (0..block.len()).for_each(|index| letters.push(&block, index, None, "noise"));
-    rig.consumer("out").advance(Stream::Records, Position::default(), 0, letters).unwrap();
+    rig.consumer("out").advance_over(Stream::Records, Range::default(), 0, letters).unwrap();
     let size = || rig.fs.contents(&file("state.redb")).unwrap().len();
     assert!(size() > 4 << 20);
     dispose(&rig);
@@ -244,7 +243,7 @@ fn siblings_store_their_record_once_and_outlast_each_other() {
     for (index, part) in [(0, 0), (0, 1), (0, 2), (1, 1), (1, 2)] {
         letters.push(&block, index, Some(part), by_parity(part.into()).unwrap());
     }
-    consumer.advance(Stream::Records, block.range().end, 0, letters).unwrap();
+    consumer.advance_over(Stream::Records, block.range(), 0, letters).unwrap();
     let stored: u64 = rig.queue.list_letters(&everything()).unwrap().iter().map(|row| row.bytes).sum();
     assert_eq!(stored as usize, block.raw(0).len() + block.raw(1).len());
     assert_eq!(numbers_in(&exported(&rig.queue).unwrap()), [0, 0, 0, 1, 1]);

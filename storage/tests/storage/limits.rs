@@ -156,7 +156,7 @@ fn on_a_full_disk_sources_pause_delivery_goes_on_and_all_resumes() {
     consumer.release_reserve();
     assert!(full_bytes - rig.fs.used_bytes() > 7 << 20, "there is room to stage");
     assert!(matches!(append(&rig.queue.appender("in"), 1..2), Err(AppendError::Full)), "and sources can't take it");
-    consumer.advance(Stream::Records, rig.queue.stats().end, 10, DeadLetters::new()).unwrap();
+    consumer.advance_over(Stream::Records, rig.queue.stats().undelivered, 10, DeadLetters::new()).unwrap();
     rig.write(1..2);
     assert_eq!(drain(&consumer), [1]);
 }

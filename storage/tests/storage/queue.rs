@@ -228,6 +228,6 @@ fn a_frame_of_very_many_records_is_read_in_pieces_that_a_cursor_can_stop_between
     assert_eq!(numbers_in(&blocks), all(0..20_000));
     assert_eq!(blocks[2].id(5).record, 16_389);
 
-    consumer.advance(Stream::Records, blocks[0].range().end, 8192, DeadLetters::default()).unwrap();
+    consumer.advance_over(Stream::Records, blocks[0].range(), 8192, DeadLetters::default()).unwrap();
     assert_eq!(drain(&consumer), all(8192..20_000));
 }
