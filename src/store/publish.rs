@@ -136,23 +136,27 @@ fn is_published_at(plan: &Plan, file: &PlannedFile, path: &Path) -> io::Result<b
     Ok(!fs::exists(&staged)? || same_content(&staged, path)?)
 }
 
+/// Folders are synced together, so that one journal commit covers them. Those of files moved before a crash count too.
 fn move_into_place(plan: &Plan, files: &[PlannedFile], root: &Path) -> Result<()> {
-    for file in plan.still_staged(files)? {
-        let target = root.join(&file.key);
-        move_file(&plan.staged_path(file.number), &target)
-            .with_context(|| format!("cannot publish {}", target.display()))?;
+    let existing = |folders: BTreeSet<&Path>| -> Vec<PathBuf> {
+        folders.iter().map(|folder| root.join(folder)).filter(|path| path.exists()).collect()
+    };
+    let ancestors = || files.iter().map(|file| Path::new(&file.key).ancestors());
+    let cannot_sync = || format!("cannot sync the folders of {}", root.display());
+    let cannot_publish = |file: &PlannedFile| format!("cannot publish {}", root.join(&file.key).display());
+    let staged = plan.still_staged(files)?;
+    for file in &staged {
+        fs::create_dir_all(root.join(&file.key).parent().unwrap_or(root)).with_context(|| cannot_publish(file))?;
     }
-    // Folders are synced after all the renames, so that one journal commit covers them. Those of files moved
-    // before a crash count too.
-    let folders: BTreeSet<&Path> = files.iter().flat_map(|file| Path::new(&file.key).ancestors().skip(1)).collect();
-    let folders: Vec<PathBuf> = folders.iter().map(|folder| root.join(folder)).filter(|path| path.exists()).collect();
-    local::sync_all(&folders).with_context(|| format!("cannot sync the folders of {}", root.display()))
+    // Before the renames: a file in a folder that a power cut takes away would pass for published.
+    local::sync_all(&existing(ancestors().flat_map(|folders| folders.skip(2)).collect())).with_context(cannot_sync)?;
+    for file in staged {
+        move_file(&plan.staged_path(file.number), &root.join(&file.key)).with_context(|| cannot_publish(file))?;
+    }
+    local::sync_all(&existing(ancestors().filter_map(|mut folders| folders.nth(1)).collect())).with_context(cannot_sync)
 }
 
 fn move_file(staged: &Path, target: &Path) -> Result<()> {
-    if let Some(folder) = target.parent() {
-        fs::create_dir_all(folder)?;
-    }
     if !local::rename_new(staged, target)? {
         ensure!(same_content(staged, target)?, "a file with other content has this name; move it away");
         fs::remove_file(staged)?;
