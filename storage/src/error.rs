@@ -11,7 +11,7 @@ pub enum Error {
     InUse { path: PathBuf },
     #[error("{} is not a shipq data folder", path.display())]
     NotADataFolder { path: PathBuf },
-    #[error("{} has format {found}, and this shipq reads only format 1; use the version that wrote it", path.display())]
+    #[error("{} has format {found}, and this shipq reads only formats 1 and 2; use the version that wrote it", path.display())]
     UnknownFormat { path: PathBuf, found: String },
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },

@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::codec::FORMAT;
+use crate::codec::{FORMAT, READABLE_FORMATS};
 use crate::error::{Error, IoContext, Result};
+use crate::fs::bad_blocks::BadBlocks;
 use crate::fs::{FileSystem, read_file, replace_file};
 use crate::queue::{Limits, Queue};
 use crate::reserve::Reserve;
@@ -28,6 +29,7 @@ const NOT_OURS_TO_SYNC: [ErrorKind; 3] =
 pub(crate) struct Shared {
     pub fs: Arc<dyn FileSystem>,
     pub reserve: Reserve,
+    pub bad_blocks: Arc<BadBlocks>,
     _lock: Box<dyn Any + Send + Sync>,
 }
 
@@ -47,40 +49,46 @@ impl DataFolder {
     /// Locks the folder, creating it if need be.
     pub fn open(fs: Arc<dyn FileSystem>, path: impl AsRef<Path>) -> Result<Self> {
         let path = std::path::absolute(&path).during("resolve", path.as_ref())?;
-        let formatted = has_format(&*fs, &path)?;
-        if !formatted {
+        let format = stored_format(&*fs, &path)?;
+        if format.is_none() {
             create_dirs(&*fs, &path)?;
         }
-        let folder = Self::lock(fs, path)?;
-        let (fs, path) = (&*folder.shared.fs, &folder.path);
-        if !formatted {
-            // A folder that holds other things is not ours to close. The queues inside it are private anyway.
-            let is_empty =
-                fs.list(path).during("list", path)?.iter().all(|name| name == "lock" || name == "lost+found");
-            if is_empty && let Err(error) = fs.make_private(path) {
-                tracing::debug!(path = %path.display(), %error, "cannot make the data folder private");
-            }
-            replace_file(fs, path, FORMAT_FILE, format!("{FORMAT_PREFIX}{FORMAT}\n").as_bytes())?;
-        }
-        create_dirs(fs, &path.join(QUEUES))?;
+        let folder = Self::lock(fs, path, format)?;
+        let (fs, queues) = (&*folder.shared.fs, folder.path.join(QUEUES));
+        create_dirs(fs, &queues)?;
+        folder.finish_removal()?;
         Ok(folder)
     }
 
     /// Locks a folder that a daemon has used before.
     pub fn open_existing(fs: Arc<dyn FileSystem>, path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref().to_owned();
-        if !has_format(&*fs, &path)? {
-            return Err(Error::NotADataFolder { path });
+        match stored_format(&*fs, &path)? {
+            None => Err(Error::NotADataFolder { path }),
+            format => Self::lock(fs, path, format),
         }
-        Self::lock(fs, path)
     }
 
-    fn lock(fs: Arc<dyn FileSystem>, path: PathBuf) -> Result<Self> {
+    /// Takes the lock, and marks the folder with today's format.
+    fn lock(fs: Arc<dyn FileSystem>, path: PathBuf, format: Option<u32>) -> Result<Self> {
         let lock = match fs.lock(&path.join("lock")) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(Error::InUse { path }),
             other => other.during("lock", &path)?,
         };
-        let shared = Shared { reserve: Reserve::new(fs.clone(), &path), fs, _lock: lock };
+        // A folder that holds other things is not ours to close. The queues inside it are private anyway.
+        if format.is_none()
+            && fs.list(&path).during("list", &path)?.iter().all(|name| name == "lock" || name == "lost+found")
+            && let Err(error) = fs.make_private(&path)
+        {
+            tracing::debug!(path = %path.display(), %error, "cannot make the data folder private");
+        }
+        let reserve = Reserve::new(fs.clone(), &path);
+        if format != Some(FORMAT) {
+            let text = format!("{FORMAT_PREFIX}{FORMAT}\n");
+            reserve.spending_if_full(|| replace_file(&*fs, &path, FORMAT_FILE, text.as_bytes()))?;
+        }
+        let shared =
+            Shared { reserve, bad_blocks: BadBlocks::new(fs.clone(), path.join(FORMAT_FILE)), fs, _lock: lock };
         Ok(Self { path, open: Mutex::default(), shared: Arc::new(shared) })
     }
 
@@ -111,12 +119,15 @@ impl DataFolder {
 
     /// Deletes a queue with all it holds. Nothing else may still be using it.
     pub fn remove_queue(&self, name: &str) -> Result<()> {
-        let removed = self.path.join(QUEUES).join(REMOVED);
-        let fs = &self.shared.fs;
-        fs.remove_dir_all(&removed).if_present("remove", &removed)?;
+        self.finish_removal()?;
         // Renamed first, so that a crash cannot leave half a queue.
-        self.move_queue(name, &removed)?;
-        fs.remove_dir_all(&removed).during("remove", &removed)
+        self.move_queue(name, &self.path.join(QUEUES).join(REMOVED))?;
+        self.finish_removal()
+    }
+
+    fn finish_removal(&self) -> Result<()> {
+        let removed = self.path.join(QUEUES).join(REMOVED);
+        self.shared.fs.remove_dir_all(&removed).if_present("remove", &removed).map(drop)
     }
 
     pub fn rename_queue(&self, from: &str, to: &str) -> Result<()> {
@@ -165,14 +176,17 @@ impl DataFolder {
     }
 }
 
-/// Whether the folder is marked with our format. Any other mark is refused before anything is written.
-fn has_format(fs: &dyn FileSystem, dir: &Path) -> Result<bool> {
+/// The format that the folder is marked with. An unknown one is refused before anything is written.
+fn stored_format(fs: &dyn FileSystem, dir: &Path) -> Result<Option<u32>> {
     let path = dir.join(FORMAT_FILE);
-    let Some(bytes) = read_file(fs, &path)? else { return Ok(false) };
-    match String::from_utf8_lossy(&bytes).strip_prefix(FORMAT_PREFIX).map(str::trim) {
-        Some(found) if found == FORMAT.to_string() => Ok(true),
-        Some(found) => Err(Error::UnknownFormat { path: dir.to_owned(), found: found.to_owned() }),
-        None => Err(Error::Damaged { path, detail: format!("it should read \"{FORMAT_PREFIX}{FORMAT}\"") }),
+    let Some(bytes) = read_file(fs, &path).if_present("read", &path)? else { return Ok(None) };
+    let text = String::from_utf8_lossy(&bytes);
+    let Some(found) = text.strip_prefix(FORMAT_PREFIX).map(str::trim) else {
+        return Err(Error::Damaged { path, detail: format!("it should read \"{FORMAT_PREFIX}{FORMAT}\"") });
+    };
+    match found.parse() {
+        Ok(known) if READABLE_FORMATS.contains(&known) => Ok(Some(known)),
+        _ => Err(Error::UnknownFormat { path: dir.to_owned(), found: found.to_owned() }),
     }
 }
 

@@ -1,5 +1,5 @@
-//! shipq's crash-safe queue: a segmented log of raw records, with redb for the sources' positions, the consumers'
-//! cursors and intents, and the dead letters.
+//! shipq's crash-safe queue: a segmented log of raw records, with redb for the sources' positions and the consumers'
+//! cursors and intents, and files of dead letters.
 //!
 //! A [`DataFolder`] holds one [`Queue`] for each task. Sources add blocks through an [`Appender`];
 //! [`Queue::commit`] makes them durable and visible; each destination reads them through its own [`Consumer`].

@@ -70,8 +70,15 @@ impl Reserve {
         self.shrink_to(keep.max(MIN_BYTES / 2));
     }
 
-    pub fn release_all(&self) {
-        self.shrink_to(0);
+    /// Runs `write`. If that meets a full disk, it frees the whole reserve and runs it once more.
+    pub fn spending_if_full<T>(&self, mut write: impl FnMut() -> Result<T>) -> Result<T> {
+        match write() {
+            Err(error) if error.is_disk_full() => {
+                self.shrink_to(0);
+                write()
+            }
+            other => other,
+        }
     }
 
     fn shrink_to(&self, bytes: u64) {

@@ -3,6 +3,7 @@
 use super::{Consumer, Input, Intent};
 use crate::error::{Error, Result};
 use crate::letters::builder::Packed;
+use crate::letters::bundle::Group;
 use crate::state::{StoredConsumer, Transaction};
 use crate::{DeadLetters, Position, Range, Stream};
 
@@ -29,14 +30,15 @@ impl Consumer {
                 return Err(Error::Invalid(format!("destination {:?} has no batch to finish", self.name)));
             };
             self.hold(transaction, consumer, stream, letters)?;
-            move_cursor(transaction, consumer, stream, range.end, delivered)
+            move_cursor(transaction, consumer, stream, range.end, delivered);
+            Ok(())
         })
     }
 
     /// Forgets the intent and its letters, if there is one. The cursor stays.
     pub fn discard(&self) -> Result<()> {
         self.update(|transaction, consumer| {
-            transaction.drop_held(consumer);
+            transaction.clear_shelf(consumer.held_shelf());
             consumer.state.close_intent();
             Ok(())
         })
@@ -49,7 +51,8 @@ impl Consumer {
         self.update(|transaction, consumer| {
             check_batch(transaction, consumer, stream, range)?;
             self.hold(transaction, consumer, stream, letters)?;
-            move_cursor(transaction, consumer, stream, range.end, delivered)
+            move_cursor(transaction, consumer, stream, range.end, delivered);
+            Ok(())
         })
     }
 
@@ -58,7 +61,11 @@ impl Consumer {
     pub fn rewind(&self, to: Position) -> Result<()> {
         self.update(|_, consumer| {
             let (start, cursor) = (self.queue.stats().start, consumer.state.cursor);
-            if consumer.input == Input::Records && to.record < start.record {
+            if consumer.input == Input::DeadLetters {
+                let why = "it ships dead letters, which have no positions in the queue; a new name gets them all again";
+                return Err(Error::Invalid(format!("cannot rewind destination {:?}: {why}", self.name)));
+            }
+            if to.record < start.record {
                 return Err(Error::Invalid(format!("position {to} is no longer stored; the queue starts at {start}")));
             }
             if to.record > cursor.record {
@@ -102,18 +109,17 @@ impl Consumer {
     fn hold(
         &self,
         transaction: &mut Transaction<'_>,
-        consumer: &mut StoredConsumer,
+        consumer: &StoredConsumer,
         stream: Stream,
         letters: Vec<Packed>,
     ) -> Result<()> {
+        let (time_us, epoch) = (self.queue.shared.fs.now_us(), self.queue.letter_epoch);
+        let groups: Vec<_> = letters.into_iter().map(|packed| Group::new(packed, &self.name, time_us, epoch)).collect();
         // Letters from the other two streams replace or drain stored ones, and holding those up would wedge both.
         if stream == Stream::Records {
-            transaction.make_room_for(&letters)?;
+            transaction.make_room_for(&groups)?;
         }
-        let (time_us, epoch) = (self.queue.shared.fs.now_us(), self.queue.letter_epoch);
-        consumer
-            .held
-            .extend(letters.into_iter().map(|packed| transaction.store_blob(packed, &self.name, time_us, epoch)));
+        groups.into_iter().for_each(|group| transaction.shelve_group(consumer.held_shelf(), group));
         Ok(())
     }
 
@@ -146,9 +152,9 @@ fn move_cursor(
     stream: Stream,
     to: Position,
     delivered: u64,
-) -> Result<()> {
+) {
     if stream == Stream::Replay {
-        transaction.drop_replayed(consumer.replay_shelf, to.record)?;
+        transaction.drop_replayed(consumer.replay_shelf, to.record);
         consumer.state.replay_cursor = to;
     } else {
         consumer.state.cursor = to;
@@ -156,5 +162,4 @@ fn move_cursor(
     consumer.state.delivered += delivered;
     transaction.shelve_held(consumer);
     consumer.state.close_intent();
-    Ok(())
 }

@@ -65,7 +65,7 @@ impl Queue {
             input: options.input,
             skippable: options.skippable,
             replay_shelf: head.letters.new_shelf(),
-            held: Vec::new(),
+            format_1_letters: Vec::new(),
         }
     }
 }
@@ -131,14 +131,6 @@ impl Consumer {
             Some(shelf) => self.queue.plan_shelf(shelf, Range::new(from, self.end(&stored, stream)), max_bytes),
             None => self.queue.plan_log(from, max_bytes),
         }
-    }
-
-    /// The position of a record of the stream, for cutting a batch by count.
-    pub fn position_at(&self, stream: Stream, record: u64) -> Result<Position> {
-        let stored = self.stored()?;
-        let Some(shelf) = stored.shelf(stream) else { return self.queue.position_at(record) };
-        let group = self.queue.group_at(shelf, record)?;
-        Ok(group.map_or(self.end(&stored, stream), |group| group.position(record)))
     }
 
     /// Purged and replayed letters leave holes in their streams, so a range of those can yield nothing.

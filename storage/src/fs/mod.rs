@@ -1,5 +1,6 @@
 //! The seam between the queue and the machine. Segments and redb both go through it.
 
+pub(crate) mod bad_blocks;
 pub mod fake;
 mod os;
 
@@ -64,20 +65,25 @@ pub trait File: Debug + Send + Sync {
     fn drop_cache(&self) -> io::Result<()>;
 }
 
-/// The whole of a small file, or `None` if there is no such file.
-pub(crate) fn read_file(fs: &dyn FileSystem, path: &Path) -> Result<Option<Vec<u8>>> {
-    let Some(file) = fs.open(path, Open::Read).if_present("open", path)? else { return Ok(None) };
-    let mut bytes = vec![0; file.size().during("read", path)? as usize];
-    let read = file.read_at(&mut bytes, 0).during("read", path)?;
+pub(crate) fn read_file(fs: &dyn FileSystem, path: &Path) -> io::Result<Vec<u8>> {
+    let file = fs.open(path, Open::Read)?;
+    let mut bytes = vec![0; file.size()? as usize];
+    let read = file.read_at(&mut bytes, 0)?;
     bytes.truncate(read);
-    Ok(Some(bytes))
+    Ok(bytes)
+}
+
+/// Creates or overwrites a file, and makes nothing durable.
+pub(crate) fn write_file(fs: &dyn FileSystem, path: &Path, bytes: &[u8]) -> Result<Arc<dyn File>> {
+    let file = fs.open(path, Open::Create).during("create", path)?;
+    file.write_at(&[bytes], 0).and_then(|()| file.set_size(bytes.len() as u64)).during("write", path)?;
+    Ok(file)
 }
 
 /// Replaces a file so that a crash leaves the old content or the new.
 pub(crate) fn replace_file(fs: &dyn FileSystem, dir: &Path, name: &str, bytes: &[u8]) -> Result<()> {
     let draft = dir.join(format!("{name}.new"));
-    let file = fs.open(&draft, Open::Create).during("create", &draft)?;
-    file.set_size(0).and_then(|()| file.write_at(&[bytes], 0)).during("write", &draft)?;
+    let file = write_file(fs, &draft, bytes)?;
     file.sync().during("sync", &draft)?;
     fs.rename(&draft, &dir.join(name)).during("rename", &draft)?;
     fs.sync_dir(dir).during("sync", dir)

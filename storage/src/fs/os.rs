@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::fs::{self, DirBuilder, OpenOptions, Permissions};
 use std::io::{self, IoSlice};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -23,17 +23,7 @@ fn open(path: &Path, mode: Open) -> io::Result<fs::File> {
         // Under `sudo qctl`, a link planted by the folder's owner would have root write wherever it points.
         options.write(true).create(mode == Open::Create).mode(0o600).custom_flags(OFlags::NOFOLLOW.bits() as i32);
     }
-    let file = options.open(path)?;
-    // Nor may `sudo qctl` leave new files that the daemon's own user cannot open.
-    if mode == Open::Create
-        && file.metadata().map(|new| new.uid() == 0 && new.len() == 0 && new.nlink() == 1)?
-        && let Some(dir) = path.parent().and_then(|dir| fs::metadata(dir).ok())
-        && dir.uid() != 0
-        && let Err(error) = fchown(&file, Some(dir.uid()), Some(dir.gid()))
-    {
-        tracing::debug!(path = %path.display(), %error, "cannot give the file to its folder's owner");
-    }
-    Ok(file)
+    options.open(path)
 }
 
 impl FileSystem for OsFileSystem {

@@ -7,17 +7,18 @@ use serde::{Deserialize, Serialize};
 
 use super::blob::{Contents, Draft, Index};
 use super::builder::Packed;
+use super::bundle::{Bundle, Group};
 use super::read::{Purpose, blocks};
-use super::shelf::{Group, PAGE, Shelf};
+use super::shelf::{Shelf, from_record};
 use crate::error::Result;
 use crate::state::Transaction;
-use crate::{Block, Queue};
+use crate::{Block, Gap, Queue};
 
 /// Past this many rows, a list lumps further reasons together.
 const MAX_ROWS: usize = 1000;
 const OTHER_REASONS: &str = "(other reasons)";
-/// Fewer letters are not worth compacting the database for.
-const COMPACT_AFTER_BYTES: u64 = 1 << 20;
+/// About how much is looked at, and at worst rewritten, in one transaction.
+const PAGE_BYTES: u64 = 4 << 20;
 
 /// The default matches every letter.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,8 +29,12 @@ pub struct LetterFilter {
 }
 
 impl LetterFilter {
-    fn admits_group(&self, group: &Group) -> bool {
-        self.destination.as_ref().is_none_or(|name| *name == group.destination)
+    fn admits_destination(&self, destination: &str) -> bool {
+        self.destination.as_ref().is_none_or(|name| name == destination)
+    }
+
+    fn admits_all_of(&self, bundle: &Bundle) -> bool {
+        self.reason.is_none() && bundle.counts.keys().all(|name| self.admits_destination(name))
     }
 
     fn admits_reason(&self, reason: &str) -> bool {
@@ -50,60 +55,51 @@ pub struct LetterCount {
 
 impl Queue {
     /// The letters by destination and reason, the commonest first.
-    pub fn list_letters(&self, filter: &LetterFilter) -> Result<Vec<LetterCount>> {
+    pub fn list_letters(self: &Arc<Self>, filter: &LetterFilter) -> Result<Vec<LetterCount>> {
         let mut rows = BTreeMap::new();
-        self.each_page(|transaction, _, page| {
-            for group in page.iter().filter(|group| filter.admits_group(group)) {
-                tally(&mut rows, group, &transaction.store.unpack(group, Index::unpack)?, filter);
-            }
-            Ok(())
-        })?;
+        for group in self.listed_groups(filter) {
+            let group = group?;
+            tally(&mut rows, &group, &self.unpack(&group, Index::unpack)?, filter);
+        }
         let mut rows: Vec<_> = rows.into_values().collect();
         rows.sort_by_key(|row| std::cmp::Reverse(row.count));
         Ok(rows)
     }
 
-    /// The letters stored now, oldest first, one group in memory at a time. It ends after its first error.
+    /// The letters stored now, oldest first, one bundle in memory at a time.
     pub fn export_letters(
         self: &Arc<Self>,
         filter: &LetterFilter,
     ) -> impl Iterator<Item = Result<Block>> + Send + use<> {
-        let (queue, filter) = (self.clone(), filter.clone());
-        let mut shelves = self.listed_shelves().map(|(shelf, end)| (shelf, 0, end)).to_vec();
-        shelves.reverse();
-        let next_group = move || {
-            let (shelf, from, end) = shelves.pop()?;
-            Some(match queue.open_group(shelf, from, end) {
-                Ok(Some((group, contents))) => {
-                    shelves.push((shelf, group.range.end.record, end));
-                    let is_wanted =
-                        |entry: &_| filter.admits_group(&group) && filter.admits_reason(contents.index.reason(entry));
-                    blocks(&group, &contents, Purpose::Export, is_wanted).into_iter().map(Ok).collect()
-                }
-                Ok(None) => Vec::new(),
-                Err(error) => {
-                    shelves.clear();
-                    vec![Err(error)]
-                }
-            })
+        let (queue, groups, filter) = (self.clone(), self.listed_groups(filter), filter.clone());
+        let export = move |group: Result<Group>| -> Result<Vec<Block>> {
+            let group = group?;
+            let contents = queue.unpack(&group, Contents::unpack)?;
+            Ok(blocks(&group, &contents, Purpose::Export, |entry| filter.admits_reason(contents.index.reason(entry))))
         };
-        std::iter::from_fn(next_group).flatten()
+        groups.map(export).flat_map(one_by_one)
     }
 
     /// Moves letters to the replay stream of the destination that refused them, and returns how many. Letters that
     /// report gaps stay, and so do those of a destination that no longer has a cursor.
     pub fn replay_letters(&self, filter: &LetterFilter) -> Result<u64> {
         let mut moved = 0;
-        self.each_page(|transaction, shelf, page| {
-            for group in page.into_iter().filter(|group| filter.admits_group(group) && group.gap_records.is_none()) {
-                let Some(replays) = transaction.consumers.get(&group.destination).map(|stored| stored.replay_shelf)
-                else {
-                    continue;
-                };
-                if let Some(taken) = transaction.take_matching(shelf, group, filter)? {
-                    moved += u64::from(taken.count);
-                    transaction.shelve(replays, taken);
-                }
+        self.each_bundle(|transaction, bundle| {
+            let consumers = transaction.consumers.clone();
+            let replays = |destination: &String| consumers.get(destination).map(|stored| stored.replay_shelf);
+            let has_no_holes = bundle.letters() == bundle.range.records();
+            let moves_whole =
+                filter.admits_all_of(bundle) && bundle.counts.len() == 1 && bundle.gaps == 0 && has_no_holes;
+            if let Some(shelf) = bundle.counts.keys().find_map(replays).filter(|_| moves_whole) {
+                moved += bundle.letters();
+                transaction.unshelve(bundle);
+                transaction.shelve(shelf, bundle);
+                return Ok(());
+            }
+            let can_go = |group: &Group| group.gap_records.is_none() && replays(&group.destination).is_some();
+            for group in self.take_matching(transaction, bundle, filter, can_go)? {
+                moved += u64::from(group.count);
+                transaction.shelve_group(consumers[&group.destination].replay_shelf, group);
             }
             Ok(())
         })?;
@@ -113,57 +109,84 @@ impl Queue {
     /// Deletes letters, and returns how many.
     pub fn purge_letters(&self, filter: &LetterFilter) -> Result<u64> {
         let mut purged = 0;
-        self.each_page(|transaction, shelf, page| {
-            for group in page.into_iter().filter(|group| filter.admits_group(group)) {
-                if let Some(taken) = transaction.take_matching(shelf, group, filter)? {
-                    purged += u64::from(taken.count);
-                    transaction.drop_blob(&taken);
-                }
-            }
+        self.each_bundle(|transaction, bundle| {
+            purged += if filter.admits_all_of(bundle) {
+                transaction.unshelve(bundle);
+                bundle.letters()
+            } else {
+                self.take_matching(transaction, bundle, filter, |_| true)?
+                    .iter()
+                    .map(|group| u64::from(group.count))
+                    .sum()
+            };
             Ok(())
         })?;
-        self.compact_after_letters();
         Ok(purged)
     }
 
-    /// Shrinks the database once most of its letters are gone, which is when there is little to move.
-    pub(crate) fn compact_after_letters(&self) {
-        let mut view = self.view.lock();
-        let bytes = view.state.head.letters.bytes;
-        if view.peak_letter_bytes < COMPACT_AFTER_BYTES.max(bytes * 4) {
-            return;
-        }
-        view.peak_letter_bytes = bytes;
-        drop(view);
-        if let Err(error) = self.store.lock().compact() {
-            tracing::warn!("the space of past dead letters stays in the database, for later ones: {error}");
-        }
-    }
-
-    /// Counts the listed letters by reading them all.
-    pub(crate) fn count_letters(&self) -> Result<u64> {
-        let mut count = 0;
-        self.each_page(|transaction, _, page| {
-            for group in &page {
-                count += transaction.store.unpack(group, Contents::unpack)?.index.entries.len() as u64;
+    /// Reads the listed letters. Returns how many are sound, and a sentence for each file that isn't.
+    pub(crate) fn check_letters(&self) -> Result<(u64, Vec<String>)> {
+        let (mut sound, mut lost) = (0, Vec::new());
+        self.each_bundle(|transaction, bundle| {
+            match transaction.store.open_bundle(bundle)? {
+                Ok(_) => sound += bundle.letters(),
+                Err(gap) => lost.push(describe_loss(&gap)),
             }
             Ok(())
         })?;
-        Ok(count)
+        Ok((sound, lost))
     }
 
-    /// Visits the groups listed now, with one transaction for each page so that memory is bounded and delivery goes
-    /// on. Letters made meanwhile, by a replay that fails again for one, are left alone.
-    fn each_page(&self, mut visit: impl FnMut(&mut Transaction<'_>, Shelf, Vec<Group>) -> Result<()>) -> Result<()> {
+    /// Replaces the listed letters that are lost with the letters that say so, and returns a sentence for each file.
+    pub(crate) fn accept_lost_letters(&self) -> Result<Vec<String>> {
+        let mut lost = Vec::new();
+        self.each_bundle(|transaction, bundle| {
+            if let Err(gap) = transaction.store.open_bundle(bundle)? {
+                lost.push(describe_loss(&gap));
+                let notices = transaction.store.groups(bundle)?;
+                transaction.unshelve(bundle);
+                transaction.place(Bundle::new(bundle.shelf, notices));
+            }
+            Ok(())
+        })?;
+        Ok(lost)
+    }
+
+    /// The groups listed now, of the destinations that the filter admits. It ends after its first error.
+    fn listed_groups(self: &Arc<Self>, filter: &LetterFilter) -> impl Iterator<Item = Result<Group>> + Send + use<> {
+        let (queue, filter) = (self.clone(), filter.clone());
+        let mut shelves: Vec<_> = self.listed_shelves().into_iter().rev().map(|(shelf, end)| (shelf, 0, end)).collect();
+        let next_bundle = move || {
+            let (shelf, from, end) = shelves.pop()?;
+            let groups = queue.groups_from(shelf, from).inspect_err(|_| shelves.clear());
+            Some(groups.map(|mut groups| {
+                groups.retain(|group| group.range.end.record <= end);
+                shelves.extend(groups.last().map(|last| (shelf, last.range.end.record, end)));
+                groups.retain(|group| filter.admits_destination(&group.destination));
+                groups
+            }))
+        };
+        std::iter::from_fn(next_bundle).flat_map(one_by_one)
+    }
+
+    /// Visits the bundles listed now, with one transaction for each page so that memory is bounded and delivery goes
+    /// on. It ends even if letters keep coming, as from a replay that fails again.
+    fn each_bundle(&self, mut visit: impl FnMut(&mut Transaction<'_>, &Bundle) -> Result<()>) -> Result<()> {
         self.settle()?;
         for (shelf, end) in self.listed_shelves() {
             let mut from = 0;
             while from < end {
                 self.update(|transaction| {
-                    let mut page = transaction.store.groups(shelf, from, PAGE)?;
-                    page.retain(|group| group.range.end.record <= end);
-                    from = page.last().map_or(end, |group| group.range.end.record);
-                    visit(transaction, shelf, page)
+                    let (bundles, mut bytes) = (transaction.bundles.clone(), 0);
+                    let mut due =
+                        from_record(&bundles, shelf, from).take_while(|bundle| bundle.range.start.record < end);
+                    while bytes < PAGE_BYTES && from < end {
+                        let bundle = due.next();
+                        from = bundle.map_or(end, |bundle| bundle.range.end.record);
+                        bytes += bundle.map_or(0, |bundle| bundle.stored_bytes);
+                        bundle.map(|bundle| visit(transaction, bundle)).transpose()?;
+                    }
+                    Ok(())
                 })?;
             }
         }
@@ -174,35 +197,50 @@ impl Queue {
         let view = self.view.lock();
         Shelf::LISTED.map(|shelf| (shelf, view.state.head.letters.end(shelf).record))
     }
+
+    /// Takes the letters that match out of a bundle, as groups with no empty slots. The rest keep their positions.
+    fn take_matching(
+        &self,
+        transaction: &mut Transaction<'_>,
+        bundle: &Bundle,
+        filter: &LetterFilter,
+        can_go: impl Fn(&Group) -> bool,
+    ) -> Result<Vec<Group>> {
+        let (mut taken, mut rest) = (Vec::new(), Vec::new());
+        for group in transaction.store.groups(bundle)? {
+            if !filter.admits_destination(&group.destination) || !can_go(&group) {
+                rest.push(group);
+            } else if filter.reason.is_none() && u64::from(group.count) == group.range.records() {
+                taken.push(group);
+            } else {
+                let contents = self.unpack(&group, Contents::unpack)?;
+                let matches = |entry: &_| filter.admits_reason(contents.index.reason(entry));
+                taken.extend(group_like(&group, &contents.select(matches, true)));
+                let others = group_like(&group, &contents.select(|entry| !matches(entry), false));
+                rest.extend(others.map(|others| Group { range: group.range, ..others }));
+            }
+        }
+        if !taken.is_empty() {
+            transaction.unshelve(bundle);
+            if !rest.is_empty() {
+                transaction.place(Bundle::new(bundle.shelf, rest));
+            }
+        }
+        Ok(taken)
+    }
 }
 
-impl Transaction<'_> {
-    /// Takes the letters that match out of a group, as a group with no empty slots. The rest keep their positions.
-    fn take_matching(&mut self, shelf: Shelf, group: Group, filter: &LetterFilter) -> Result<Option<Group>> {
-        if filter.reason.is_none() && u64::from(group.count) == group.range.records() {
-            self.unshelve(shelf, &group);
-            return Ok(Some(group));
-        }
-        let contents = self.store.unpack(&group, Contents::unpack)?;
-        let matches = |entry: &_| filter.admits_reason(contents.index.reason(entry));
-        let taken = contents.select(matches, true);
-        if taken.len() == 0 {
-            return Ok(None);
-        }
-        self.unshelve(shelf, &group);
-        self.drop_blob(&group);
-        let rest = contents.select(|entry| !matches(entry), false);
-        if rest.len() > 0 {
-            let rest = Group { range: group.range, ..self.store_like(&group, &rest) };
-            self.place(shelf, &rest);
-        }
-        Ok(Some(self.store_like(&group, &taken)))
-    }
+fn one_by_one<T>(result: Result<Vec<T>>) -> Vec<Result<T>> {
+    result.map_or_else(|error| vec![Err(error)], |items| items.into_iter().map(Ok).collect())
+}
 
-    fn store_like(&mut self, group: &Group, draft: &Draft) -> Group {
-        let packed = Packed { gap_records: group.gap_records, ..Packed::of(draft) };
-        self.store_blob(packed, &group.destination, group.time_us, group.epoch)
-    }
+fn describe_loss(gap: &Gap) -> String {
+    format!("of the dead letters, {gap}")
+}
+
+fn group_like(group: &Group, draft: &Draft) -> Option<Group> {
+    let packed = (draft.len() > 0).then(|| Packed { gap_records: group.gap_records, ..Packed::of(draft) })?;
+    Some(Group::new(packed, &group.destination, group.time_us, group.epoch))
 }
 
 fn tally(rows: &mut BTreeMap<(String, String), LetterCount>, group: &Group, index: &Index, filter: &LetterFilter) {

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use super::blob::{Contents, Entry};
-use super::shelf::{Group, PAGE, Shelf};
+use super::blob::{Contents, Entry, Index};
+use super::bundle::{Bundle, Group};
+use super::shelf::{Shelf, from_record};
 use crate::block::Ids;
-use crate::error::Result;
-use crate::state::key;
+use crate::error::{Error, Result};
 use crate::state::store::Store;
-use crate::{Block, Item, Letter, Position, Queue, Range, RecordId, Span};
+use crate::{Block, Gap, Item, Letter, Position, Queue, Range, RecordId, Span};
+
+/// About how much is decompressed for one read.
+const READ_BYTES: u64 = 256 << 10;
 
 /// Which of its aspects a letter is read for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,37 +24,61 @@ pub(super) enum Purpose {
     Export,
 }
 
-impl Store {
-    pub(super) fn unpack<T>(&mut self, group: &Group, unpack: impl Fn(&[u8]) -> Option<T>) -> Result<T> {
-        let blob = self.get_bytes(&key::blob(group.blob))?;
-        blob.as_deref().and_then(unpack).ok_or_else(|| self.damaged("a group of dead letters cannot be read"))
-    }
-}
-
 impl Queue {
-    /// The group that holds `record`, or else the next.
+    pub(super) fn unpack<T>(&self, group: &Group, unpack: impl Fn(&[u8]) -> Option<T>) -> Result<T> {
+        let detail = "a group of dead letters cannot be read";
+        unpack(&group.blob).ok_or_else(|| Error::Damaged { path: self.path().to_owned(), detail: detail.to_owned() })
+    }
+
+    /// Opens the bundle that holds `record`, or else the next. The lock keeps its file from being deleted meanwhile.
+    pub(super) fn with_bundle_at<T>(
+        &self,
+        shelf: Shelf,
+        record: u64,
+        open: impl FnOnce(&Store, &Bundle) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.settle()?;
+        let store = self.store.lock();
+        let bundle = from_record(&self.view.lock().state.bundles, shelf, record).next().cloned();
+        bundle.map(|bundle| open(&store, &bundle)).transpose()
+    }
+
+    /// The group that holds `record`, or else the next, and the rest of its bundle.
+    pub(super) fn groups_from(&self, shelf: Shelf, record: u64) -> Result<Vec<Group>> {
+        let mut groups = self.with_bundle_at(shelf, record, Store::groups)?.unwrap_or_default();
+        groups.retain(|group| group.range.end.record > record);
+        Ok(groups)
+    }
+
     pub(crate) fn group_at(&self, shelf: Shelf, record: u64) -> Result<Option<Group>> {
-        self.settle()?;
-        Ok(self.store.lock().groups(shelf, record, 1)?.pop())
+        Ok(self.groups_from(shelf, record)?.into_iter().next())
     }
 
-    /// As `group_at`, with its letters, unless it starts at or past `until`.
-    pub(super) fn open_group(&self, shelf: Shelf, record: u64, until: u64) -> Result<Option<(Group, Contents)>> {
-        self.settle()?;
-        let mut store = self.store.lock();
-        let group = store.groups(shelf, record, 1)?.pop().filter(|group| group.range.start.record < until);
-        group.map(|group| store.unpack(&group, Contents::unpack).map(|contents| (group, contents))).transpose()
-    }
-
-    /// Adds the blocks of the first group in `range`, and returns the position after it.
+    /// Adds the blocks of the first few groups in `range`, and returns the position after them.
     pub(crate) fn read_shelf(&self, shelf: Shelf, range: Range, items: &mut Vec<Item>) -> Result<Position> {
-        let Some((group, contents)) = self.open_group(shelf, range.start.record, range.end.record)? else {
-            return Ok(range.end);
+        let groups = match self.with_bundle_at(shelf, range.start.record, Store::open_bundle)? {
+            None => return Ok(range.end),
+            Some(Ok(groups)) => groups,
+            Some(Err(gap)) => {
+                let (lost, end) =
+                    (Range::new(gap.range.start.max(range.start), gap.range.end.min(range.end)), gap.range.end);
+                let gap = Gap { range: lost, records: lost.records().min(gap.records), ..gap };
+                items.extend((!lost.is_empty()).then_some(Item::Gap(gap)));
+                return Ok(end);
+            }
         };
         let purpose = if shelf == Shelf::SHIPPABLE { Purpose::Ship } else { Purpose::Replay };
-        let in_range = |entry: &Entry| (range.start.record..range.end.record).contains(&record(&group, entry));
-        items.extend(blocks(&group, &contents, purpose, in_range).into_iter().map(Item::Block));
-        Ok(group.range.end)
+        let (mut next, mut bytes) = (range.end, 0);
+        for group in groups.iter().filter(|group| group.range.end.record > range.start.record) {
+            if bytes >= READ_BYTES || group.range.start.record >= range.end.record {
+                break;
+            }
+            let in_range = |entry: &Entry| (range.start.record..range.end.record).contains(&record(group, entry));
+            let contents = self.unpack(group, Contents::unpack)?;
+            items.extend(blocks(group, &contents, purpose, in_range).into_iter().map(Item::Block));
+            (next, bytes) = (group.range.end, bytes + group.range.bytes() + group.stored_bytes());
+        }
+        Ok(next)
     }
 
     /// Where a batch of about `max_bytes` from the start of `pending` ends.
@@ -59,31 +86,23 @@ impl Queue {
         if pending.is_empty() || pending.bytes() <= max_bytes {
             return Ok(pending.end);
         }
-        let Some((first, contents)) = self.open_group(shelf, pending.start.record, pending.end.record)? else {
-            return Ok(pending.end);
-        };
-        let mut bytes = 0;
-        let entries = contents.index.entries.iter().filter(|entry| record(&first, entry) >= pending.start.record);
+        let groups = self.groups_from(shelf, pending.start.record)?;
+        let Some(((first, rest), last)) = groups.split_first().zip(groups.last()) else { return Ok(pending.end) };
+        let (index, mut bytes) = (self.unpack(first, Index::unpack)?, 0);
+        let entries = index.entries.iter().filter(|entry| record(first, entry) >= pending.start.record);
         for (taken, entry) in entries.enumerate() {
             bytes += u64::from(entry.len);
             if bytes > max_bytes && taken > 0 {
-                return Ok(first.position(record(&first, entry)));
+                return Ok(first.position(record(first, entry)));
             }
         }
-        let mut cut = first.range.end;
-        loop {
-            let page = self.store.lock().groups(shelf, cut.record, PAGE)?;
-            if page.is_empty() {
-                return Ok(cut);
-            }
-            for group in page {
-                bytes += group.range.bytes();
-                if bytes > max_bytes {
-                    return Ok(cut);
-                }
-                cut = group.range.end;
-            }
-        }
+        let bundles = self.view.lock().state.bundles.clone();
+        let later = from_record(&bundles, shelf, last.range.end.record).map(|bundle| bundle.range);
+        let fitting = rest.iter().map(|group| group.range).chain(later).take_while(|range| {
+            bytes += range.bytes();
+            bytes <= max_bytes
+        });
+        Ok(fitting.last().unwrap_or(first.range).end)
     }
 }
 

@@ -9,7 +9,8 @@ use super::buffers::Buffers;
 use super::frame::{Body, HEADER_BYTES, Header, MAGIC};
 use super::segment::{SegmentDir, file_offset};
 use crate::error::{IoContext, Result};
-use crate::fs::{File, Open};
+use crate::fs::File;
+use crate::fs::bad_blocks::BadBlocks;
 use crate::{Gap, GapCause, Position, Range};
 
 /// Enough that a walk over the headers of small frames isn't one system call each.
@@ -30,6 +31,7 @@ pub(crate) struct Scan {
     path: PathBuf,
     /// A missing file reads as an empty one.
     file: Option<Arc<dyn File>>,
+    bad_blocks: Arc<BadBlocks>,
     log_id: u64,
     extent: Range,
     at: Position,
@@ -42,10 +44,11 @@ impl Scan {
     /// `from` must be the position of a frame in `extent`, or of a record in one.
     pub fn open(dir: &SegmentDir, buffers: &Buffers, log_id: u64, extent: Range, from: Position) -> Result<Self> {
         let path = dir.path(extent.start);
-        let file = dir.fs.open(&path, Open::Read).if_present("open", &path)?;
+        let file = dir.bad_blocks.open(&path)?;
         Ok(Self {
             path,
             file,
+            bad_blocks: dir.bad_blocks.clone(),
             log_id,
             extent,
             at: from,
@@ -117,7 +120,9 @@ impl Scan {
             let wanted = self.extent.end.offset.saturating_sub(offset).min(ahead as u64) as usize;
             // Dropped first, so that its buffer can serve this read.
             self.window = Bytes::new();
-            let read = self.buffers.read(&**file, file_offset(self.extent.start, offset), wanted);
+            let at = file_offset(self.extent.start, offset);
+            let salvage = |_| self.bad_blocks.salvage(&**file, &self.path, at, wanted).map(Bytes::from);
+            let read = self.buffers.read(&**file, at, wanted).or_else(salvage);
             (self.window, self.window_offset) = (read.during("read", &self.path)?, offset);
         }
         let start = (offset - self.window_offset) as usize;

@@ -2,19 +2,20 @@
 
 use std::collections::VecDeque;
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::codec::{seal, unseal};
 use crate::error::{IoContext, Result};
-use crate::fs::{FileSystem, Open};
+use crate::fs::FileSystem;
+use crate::fs::bad_blocks::BadBlocks;
 use crate::{Position, Range};
 
 const MAGIC: &[u8; 8] = b"shipqseg";
 pub(crate) const FILE_HEADER_BYTES: u64 = 24;
-const DAMAGED_SUFFIX: &str = ".seg.damaged";
+const DAMAGED_SUFFIX: &str = ".damaged";
 const DAMAGED_COPIES: usize = 8;
 
 /// A segment ends where the next begins.
@@ -77,9 +78,15 @@ impl Layout {
 pub(crate) struct SegmentDir {
     pub fs: Arc<dyn FileSystem>,
     pub dir: PathBuf,
+    pub bad_blocks: Arc<BadBlocks>,
 }
 
 impl SegmentDir {
+    /// See [`BadBlocks::without_patience`].
+    pub fn without_patience(&self) -> Self {
+        Self { bad_blocks: self.bad_blocks.without_patience(), ..self.clone() }
+    }
+
     pub fn path(&self, start: Position) -> PathBuf {
         self.dir.join(format!("{:020}-{:020}.seg", start.offset, start.record))
     }
@@ -108,29 +115,31 @@ impl SegmentDir {
     /// The log that a file says it belongs to, or `None` if it or its header is missing or damaged.
     pub fn log_id(&self, start: Position) -> Result<Option<u64>> {
         let path = self.path(start);
-        let Some(file) = self.fs.open(&path, Open::Read).if_present("open", &path)? else { return Ok(None) };
-        let mut header = [0; FILE_HEADER_BYTES as usize];
-        file.read_at(&mut header, 0).during("read", &path)?;
+        let Some(file) = self.bad_blocks.open(&path)? else { return Ok(None) };
+        let header = self.bad_blocks.salvage(&*file, &path, 0, FILE_HEADER_BYTES as usize).during("read", &path)?;
         Ok(unseal(MAGIC, &header, &path)?.and_then(|id| id.try_into().ok()).map(u64::from_le_bytes))
     }
 
-    /// Keeps a damaged segment past its clean-up, as a second link so that a full disk is no obstacle.
     pub fn keep_copy(&self, start: Position) {
-        let path = self.path(start);
-        let copy = path.with_extension(&DAMAGED_SUFFIX[1..]);
-        match self.fs.hard_link(&path, &copy) {
+        self.keep_copy_of(&self.path(start));
+    }
+
+    /// Keeps a damaged file past its clean-up, as a second link so that a full disk is no obstacle.
+    pub fn keep_copy_of(&self, path: &Path) {
+        let copy = path.with_added_extension(&DAMAGED_SUFFIX[1..]);
+        match self.fs.hard_link(path, &copy) {
             Ok(()) => tracing::error!("{} is damaged; a copy is kept as {}", path.display(), copy.display()),
             Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotFound) => return,
             Err(error) => tracing::error!("{} is damaged, and no copy can be kept: {error}", path.display()),
         }
-        if let Err(error) = self.drop_old_copies() {
+        if let Err(error) = self.drop_old_copies(&path.extension().unwrap_or_default().to_string_lossy()) {
             tracing::warn!("{error}");
         }
     }
 
-    fn drop_old_copies(&self) -> Result<()> {
+    fn drop_old_copies(&self, extension: &str) -> Result<()> {
         let mut copies = self.fs.list(&self.dir).during("list", &self.dir)?;
-        copies.retain(|name| name.ends_with(DAMAGED_SUFFIX));
+        copies.retain(|name| name.ends_with(&format!("{extension}{DAMAGED_SUFFIX}")));
         copies.sort();
         for name in copies.iter().rev().skip(DAMAGED_COPIES) {
             let path = self.dir.join(name);

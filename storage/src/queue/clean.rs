@@ -32,7 +32,6 @@ impl Queue {
             self.buffers.release();
         }
         drop(view);
-        self.compact_after_letters();
         self.delete_segments(Occasion::Routine, now_us)
     }
 

@@ -5,6 +5,7 @@ mod cache;
 mod clean;
 mod names;
 pub(crate) mod read;
+mod rebuild;
 mod recover;
 mod seek;
 mod tail;
@@ -69,6 +70,8 @@ pub struct QueueStats {
     pub full: bool,
     pub dead_letters: u64,
     pub dead_letter_bytes: u64,
+    /// How often the database was found lost, damaged or stale since the queue was opened.
+    pub rebuilds: u64,
 }
 
 /// Locks are taken in the order of the fields. `view` is never held across I/O.
@@ -91,8 +94,7 @@ pub struct Queue {
 pub(crate) struct View {
     pub state: State,
     pub limits: Limits,
-    /// The most that the dead letters have taken since the database was opened or compacted.
-    pub peak_letter_bytes: u64,
+    rebuilds: u64,
     /// The committed offset at each recovery since the queue was opened.
     resets: Vec<u64>,
     full_since_us: Option<i64>,
@@ -121,11 +123,11 @@ impl std::fmt::Debug for Queue {
 impl Queue {
     pub(crate) fn open(shared: Arc<Shared>, dir: PathBuf) -> Result<Self> {
         let in_doubt = Arc::new(AtomicBool::new(true));
-        let files = SegmentDir { fs: shared.fs.clone(), dir };
+        let files = SegmentDir { fs: shared.fs.clone(), dir, bad_blocks: shared.bad_blocks.clone() };
         let queue = Self {
             committing: Mutex::default(),
             writer: Mutex::new(Writer::new(files.clone(), 0, Position::default())),
-            store: Mutex::new(Store::closed(shared.clone(), &files.dir, in_doubt.clone())),
+            store: Mutex::new(Store::closed(shared.clone(), files.clone(), in_doubt.clone())),
             view: Mutex::default(),
             in_doubt,
             letter_epoch: shared.fs.random(),
@@ -183,6 +185,7 @@ impl Queue {
             full: view.full_since_us.is_some(),
             dead_letters: head.letters.counts.values().sum(),
             dead_letter_bytes: head.letters.bytes,
+            rebuilds: view.rebuilds,
         }
     }
 
@@ -246,14 +249,19 @@ impl Queue {
         let mut transaction = Transaction::new(store, &view.state);
         transaction.head.limits = view.limits;
         drop(view);
-        let before = transaction.head.clone();
         let value = change(&mut transaction)?;
-        if !transaction.changes.is_empty() || transaction.head != before {
-            let apply = transaction.commit()?;
-            let mut view = self.view.lock();
-            view.peak_letter_bytes = view.peak_letter_bytes.max(before.letters.bytes);
-            apply(&mut view.state);
+        if transaction.is_empty() {
+            return Ok(value);
         }
-        Ok(value)
+        let changes_letters = transaction.changes_letters();
+        let committed = transaction.commit();
+        // A failure may leave files that were just written. If it left doubt too, recovery sees to them.
+        let has_spare_files =
+            committed.as_ref().map_or(changes_letters && !self.is_in_doubt(), |done| done.frees_files);
+        let applied = committed.map(|committed| committed.apply(&mut self.view.lock().state));
+        if has_spare_files && let Err(error) = self.sweep_letters(store) {
+            tracing::warn!("cannot delete past dead letters: {error}");
+        }
+        applied.map(|()| value)
     }
 }

@@ -9,23 +9,25 @@ impl Queue {
         self.view.lock().state.consumers.keys().cloned().collect()
     }
 
-    /// The sources that have committed state.
+    /// The sources that have committed state. No I/O, but for the first call and after a key was deleted.
     pub fn source_names(&self) -> Result<Vec<String>> {
         self.settle()?;
-        let mut names: Vec<_> = self.store.lock().keys(key::SOURCES)?.iter().map(|key| key::source_name(key)).collect();
-        names.dedup();
-        names.sort();
-        Ok(names)
+        if let Some(names) = &self.view.lock().state.source_names {
+            return Ok(names.iter().cloned().collect());
+        }
+        let mut store = self.store.lock();
+        let names = store.keys(key::SOURCES)?.iter().map(|key| key::source_name(key)).collect();
+        Ok(self.view.lock().state.source_names.insert(names).iter().cloned().collect())
     }
 
     /// Moves a cursor, with its intent and its dead letters, to a name that has none.
     pub fn rename_consumer(&self, from: &str, to: &str) -> Result<()> {
         self.update_names(|transaction| {
-            let mut consumer = transaction.consumer(from)?;
+            let consumer = transaction.consumer(from)?;
             if transaction.consumers.contains_key(to) {
                 return Err(Error::Exists { kind: "destination", name: to.to_owned() });
             }
-            transaction.rename_letters(&mut consumer, from, to)?;
+            transaction.rename_letters(from, to);
             transaction.delete_consumer(from);
             transaction.put_consumer(to, consumer);
             Ok(())
@@ -35,10 +37,9 @@ impl Queue {
     /// Forgets a cursor, so that what it alone held is cleaned up. Its dead letters stay until they are purged.
     pub fn remove_consumer(&self, name: &str) -> Result<()> {
         self.update_names(|transaction| {
-            let mut consumer = transaction.consumer(name)?;
-            transaction.drop_held(&mut consumer);
-            transaction.drop_replayed(consumer.replay_shelf, u64::MAX)?;
-            transaction.head.letters.ends.remove(&consumer.replay_shelf);
+            let consumer = transaction.consumer(name)?;
+            transaction.clear_shelf(consumer.held_shelf());
+            transaction.clear_shelf(consumer.replay_shelf);
             transaction.delete_consumer(name);
             Ok(())
         })

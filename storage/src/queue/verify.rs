@@ -19,7 +19,7 @@ pub struct Report {
     pub gaps: Vec<Gap>,
     /// Damage that a repair has set aside. Destinations still report it when they reach it.
     pub known_gaps: Vec<Gap>,
-    /// What is wrong with the state database.
+    /// What is wrong with the state database and the dead letters.
     pub problems: Vec<String>,
     /// What recovery mended, unaided or for this repair.
     pub mended: Vec<String>,
@@ -38,8 +38,8 @@ impl Queue {
         let mut report = self.verify_log(false)?;
         report.mended = self.recovery();
         let checked = self.store.lock().check();
-        match checked.and_then(|()| self.count_letters()) {
-            Ok(count) => report.dead_letters = count,
+        match checked.and_then(|()| self.check_letters()) {
+            Ok((sound, lost)) => (report.dead_letters, report.problems) = (sound, lost),
             Err(error @ Error::Damaged { .. }) => report.problems.push(error.to_string()),
             Err(error) => return Err(error),
         }
@@ -58,8 +58,9 @@ impl Queue {
         let found = self.verify_log(true)?;
         self.update(|transaction| {
             transaction.head.known_damage.extend(found.gaps.iter().map(|gap| gap.range));
-            transaction.recount_letters()
+            Ok(())
         })?;
+        mended.extend(self.accept_lost_letters()?);
         self.checkpoint()?;
         mended.extend(found.gaps.iter().map(|gap| format!("set aside a gap: {gap}")));
         Ok(Report { mended, ..self.verify()? })

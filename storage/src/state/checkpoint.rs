@@ -13,7 +13,8 @@ use super::{Head, State, key};
 use crate::Position;
 use crate::codec::{decode, encode, seal, unseal};
 use crate::error::{IoContext, Result};
-use crate::fs::{File, FileSystem, Open, read_file, replace_file};
+use crate::fs::{File, FileSystem, Open, replace_file};
+use crate::log::segment::SegmentDir;
 
 /// How far the database had got. It is written after each transaction and never synced, so it may lag but
 /// never leads.
@@ -43,9 +44,9 @@ impl Mark {
         file.write_at(&[&seal(Self::MAGIC, &payload)], 0)
     }
 
-    pub fn read(fs: &dyn FileSystem, dir: &Path) -> Result<Option<Self>> {
-        let path = dir.join(Self::NAME);
-        let bytes = read_file(fs, &path)?.unwrap_or_default();
+    pub fn read(files: &SegmentDir) -> Result<Option<Self>> {
+        let path = files.dir.join(Self::NAME);
+        let bytes = files.bad_blocks.read_file(&path)?;
         Ok(unseal(Self::MAGIC, &bytes, &path)?.filter(|payload| payload.len() == 32).map(|mut payload| Self {
             log_id: payload.get_u64_le(),
             serial: payload.get_u64_le(),
@@ -54,23 +55,23 @@ impl Mark {
     }
 }
 
-/// A copy of all the state but the dead letters. One is written before segments are deleted, so that it and the
-/// frames that remain always add up to the sources' positions.
+/// A copy of all the state. One is written before files are deleted, so that it and the frames that remain always
+/// add up to the sources' positions, and it names no letters that are gone.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
     pub head: Head,
     /// The entries under each of `PREFIXES`.
-    sections: [Vec<Entry>; 3],
+    sections: [Vec<Entry>; 4],
 }
 
 impl Checkpoint {
     const NAME: &str = "checkpoint";
     const MAGIC: &[u8; 8] = b"shipqckp";
-    const PREFIXES: [&[u8]; 3] = [key::SEGMENTS, key::CONSUMERS, key::SOURCES];
+    const PREFIXES: [&[u8]; 4] = [key::SEGMENTS, key::CONSUMERS, key::SOURCES, key::BUNDLES];
 
     pub fn take(store: &mut Store, head: Head) -> Result<Self> {
-        let [segments, consumers, sources] = Self::PREFIXES.map(|prefix| store.entries(prefix));
-        Ok(Self { head, sections: [segments?, consumers?, sources?] })
+        let [segments, consumers, sources, bundles] = Self::PREFIXES.map(|prefix| store.entries(prefix));
+        Ok(Self { head, sections: [segments?, consumers?, sources?, bundles?] })
     }
 
     /// Returns the size of the file.
@@ -80,15 +81,17 @@ impl Checkpoint {
         Ok(bytes.len() as u64)
     }
 
-    pub fn read(fs: &dyn FileSystem, dir: &Path) -> Result<Option<Self>> {
-        let path = dir.join(Self::NAME);
-        let bytes = read_file(fs, &path)?.unwrap_or_default();
-        Ok(unseal(Self::MAGIC, &bytes, &path)?.and_then(decode))
+    pub fn read(files: &SegmentDir) -> Result<Option<Self>> {
+        let path = files.dir.join(Self::NAME);
+        let bytes = files.bad_blocks.read_file(&path)?;
+        // Format 1 ends before the last section, which a zero byte supplies as empty.
+        Ok(unseal(Self::MAGIC, &bytes, &path)?.and_then(|payload| decode(&[payload, &[0]].concat())))
     }
 
     /// This state, and the changes that make `store` hold it in place of its own.
     pub fn restore(self, store: &mut Store) -> Result<(State, Changes)> {
-        let state = State::decode(store, self.head, &self.sections[0], &self.sections[1])?;
+        let [segments, consumers, _, bundles] = &self.sections;
+        let state = State::decode(store, self.head, segments, consumers, bundles)?;
         let mut changes = Changes::new();
         for (prefix, entries) in Self::PREFIXES.into_iter().zip(self.sections) {
             changes.extend(store.keys(prefix)?.into_iter().map(|key| ([prefix, &key].concat(), None)));

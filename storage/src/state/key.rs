@@ -8,11 +8,10 @@ pub(crate) const HEAD: &[u8] = b"head";
 pub(crate) const SEGMENTS: &[u8] = b"l";
 pub(crate) const CONSUMERS: &[u8] = b"c";
 pub(crate) const SOURCES: &[u8] = b"s";
-pub(crate) const GROUPS: &[u8] = b"x";
-pub(crate) const BLOBS: &[u8] = b"y";
+pub(crate) const BUNDLES: &[u8] = b"b";
 
 pub(crate) fn segment(start: Position) -> Vec<u8> {
-    [SEGMENTS, &start.offset.to_be_bytes()].concat()
+    numbered(SEGMENTS, &[start.offset])
 }
 
 pub(crate) fn consumer(name: &str) -> Vec<u8> {
@@ -29,15 +28,6 @@ pub(crate) fn source_name(suffix: &[u8]) -> String {
     String::from_utf8_lossy(suffix.split(|&byte| byte == 0xFF).next().unwrap_or_default()).into_owned()
 }
 
-pub(crate) fn shelf(shelf: u64) -> Vec<u8> {
-    [GROUPS, &shelf.to_be_bytes()].concat()
-}
-
-/// Keyed by its end, so that the first key past a position is the group that holds it.
-pub(crate) fn group(shelf_id: u64, end_record: u64) -> Vec<u8> {
-    [&shelf(shelf_id)[..], &end_record.to_be_bytes()].concat()
-}
-
-pub(crate) fn blob(id: u64) -> Vec<u8> {
-    [BLOBS, &id.to_be_bytes()].concat()
+pub(crate) fn numbered(prefix: &[u8], numbers: &[u64]) -> Vec<u8> {
+    prefix.iter().copied().chain(numbers.iter().flat_map(|number| number.to_be_bytes())).collect()
 }

@@ -10,13 +10,16 @@ use redb::{BackendError, CompactionMode, Database, ReadableDatabase, ReadableTab
 use serde::de::DeserializeOwned;
 
 use super::checkpoint::Mark;
+use super::cursors::Cursors;
 use super::{Head, key};
-use crate::codec::{FORMAT, decode, encode};
+use crate::codec::{FORMAT, READABLE_FORMATS, decode, encode};
 use crate::error::{Error, IoContext, Result};
 use crate::folder::Shared;
+use crate::fs::bad_blocks::BadBlocks;
 use crate::fs::{File, Open};
+use crate::log::segment::SegmentDir;
 
-pub(crate) const FILE_NAME: &str = "state.redb";
+const FILE_NAME: &str = "state.redb";
 const TABLE: TableDefinition<&[u8], &[u8]> = TableDefinition::new("shipq");
 const CACHE_BYTES: usize = 1 << 20;
 
@@ -30,15 +33,17 @@ pub(crate) type Entry = (Vec<u8>, Vec<u8>);
 pub(crate) struct Store {
     db: Option<Database>,
     mark: Option<Arc<dyn File>>,
-    dir: PathBuf,
+    /// How often the cursors have been copied.
+    copies: usize,
     path: PathBuf,
     in_doubt: Arc<AtomicBool>,
-    shared: Arc<Shared>,
+    pub files: SegmentDir,
+    pub shared: Arc<Shared>,
 }
 
 impl Store {
-    pub fn closed(shared: Arc<Shared>, dir: &Path, in_doubt: Arc<AtomicBool>) -> Self {
-        Self { db: None, mark: None, dir: dir.to_owned(), path: dir.join(FILE_NAME), in_doubt, shared }
+    pub fn closed(shared: Arc<Shared>, files: SegmentDir, in_doubt: Arc<AtomicBool>) -> Self {
+        Self { db: None, mark: None, copies: 0, path: files.dir.join(FILE_NAME), in_doubt, files, shared }
     }
 
     /// Opens or creates the database and checks every page. One that fails is [`Error::Damaged`].
@@ -51,10 +56,11 @@ impl Store {
         file.drop_cache().during("read", path)?;
         let mut builder = Database::builder();
         builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
-        self.db = Some(builder.create_with_backend(Backend(file)).map_err(|error| convert(error.into(), path))?);
-        self.mark = Some(Mark::open(&*self.shared.fs, &self.dir)?);
-        match self.get::<u32>(key::FORMAT)? {
-            None | Some(FORMAT) => Ok(()),
+        let backend = Backend { file, path: path.clone(), bad_blocks: self.files.bad_blocks.without_patience() };
+        self.db = Some(builder.create_with_backend(backend).map_err(|error| convert(error.into(), path))?);
+        self.mark = Some(Mark::open(&*self.shared.fs, &self.files.dir)?);
+        match self.get::<u32>(key::FORMAT)?.filter(|format| !READABLE_FORMATS.contains(format)) {
+            None => Ok(()),
             Some(found) => Err(Error::UnknownFormat { path: self.path.clone(), found: found.to_string() }),
         }
     }
@@ -66,17 +72,23 @@ impl Store {
         self.open()
     }
 
+    pub fn has_current_format(&mut self) -> Result<bool> {
+        Ok(self.get(key::FORMAT)? == Some(FORMAT))
+    }
+
     pub fn stamp_format(changes: &mut Changes) {
         changes.insert(key::FORMAT.to_vec(), Some(encode(&FORMAT)));
     }
 
     /// One durable transaction. On a full disk it spends the reserve and tries once more.
     pub fn write(&mut self, changes: &Changes) -> Result<()> {
-        let mut written = self.try_write(changes);
-        if written.as_ref().is_err_and(Error::is_disk_full) {
-            self.shared.reserve.release_all();
-            written = self.open().and_then(|()| self.try_write(changes));
-        }
+        let (shared, mut is_retry) = (self.shared.clone(), false);
+        let written = shared.reserve.spending_if_full(|| {
+            if std::mem::replace(&mut is_retry, true) {
+                self.open()?;
+            }
+            self.try_write(changes)
+        });
         self.doubt_on_error(written)
     }
 
@@ -98,7 +110,15 @@ impl Store {
     /// Notes outside the database how far it has got. Losing the note does no harm.
     pub fn mark(&self, head: &Head) {
         if let Some(Err(error)) = self.mark.as_ref().map(|file| Mark::of(head).write(&**file)) {
-            tracing::debug!(dir = %self.dir.display(), %error, "cannot write the commit mark");
+            tracing::debug!(dir = %self.files.dir.display(), %error, "cannot write the commit mark");
+        }
+    }
+
+    /// As with the mark, a failure only leaves an older copy.
+    pub fn copy_cursors(&mut self, cursors: &Cursors) {
+        match cursors.write(&self.files, Cursors::NAMES[self.copies % Cursors::NAMES.len()]) {
+            Ok(()) => self.copies += 1,
+            Err(error) => tracing::debug!("the cursors were not copied: {error}"),
         }
     }
 
@@ -197,29 +217,34 @@ fn convert(error: redb::Error, path: &Path) -> Error {
 
 /// The data folder's lock stands in for redb's own.
 #[derive(Debug)]
-struct Backend(Arc<dyn File>);
+struct Backend {
+    file: Arc<dyn File>,
+    path: PathBuf,
+    bad_blocks: Arc<BadBlocks>,
+}
 
 impl redb::StorageBackend for Backend {
     fn len(&self) -> Result<u64, BackendError> {
-        Ok(self.0.size()?)
+        Ok(self.file.size()?)
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        if self.0.read_at(out, offset)? < out.len() {
-            return Err(io::Error::from(ErrorKind::UnexpectedEof).into());
+        match self.bad_blocks.attempt(&self.path, || self.file.read_at(out, offset))? {
+            Some(read) if read == out.len() => Ok(()),
+            Some(_) => Err(io::Error::from(ErrorKind::UnexpectedEof).into()),
+            None => Err(io::Error::new(ErrorKind::InvalidData, "the disk cannot read a part of it").into()),
         }
-        Ok(())
     }
 
     fn set_len(&self, len: u64) -> Result<(), BackendError> {
-        Ok(self.0.set_size(len)?)
+        Ok(self.file.set_size(len)?)
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        Ok(self.0.sync()?)
+        Ok(self.file.sync()?)
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        Ok(self.0.write_at(&[data], offset)?)
+        Ok(self.file.write_at(&[data], offset)?)
     }
 }

@@ -9,16 +9,20 @@ use shipq_storage::*;
 use crate::rig::*;
 
 const RECORDS: u64 = 60;
-const LIMIT_BYTES: u64 = 2 << 10;
+/// Small enough that segments are cleaned up, and that letters go to a file.
+const LIMITS: Limits = Limits { max_bytes: 2 << 10, retain: std::time::Duration::ZERO, dead_letter_bytes: 3000 };
 
 /// What lies outside the machine, and so outlasts its crashes.
 #[derive(Default)]
 struct World {
+    /// The machine, which sends nothing once it has crashed.
+    fs: Option<FakeFileSystem>,
     /// The source was told that all before this number is safe.
     acknowledged: u64,
     /// The published batches, by intent.
     published: BTreeMap<u128, Vec<u64>>,
     intents_made: u128,
+    lost_database: bool,
 }
 
 /// Runs until every record is published, some of them by way of the dead letters. Any failure ends it.
@@ -46,6 +50,9 @@ fn run(queue: &Arc<Queue>, world: &mut World) -> Result<(), Box<dyn std::error::
 fn ship(consumer: &Consumer, stream: Stream, world: &mut World) -> Result<()> {
     loop {
         if let Some(open) = consumer.settle()?.intent {
+            if world.fs.as_ref().is_some_and(FakeFileSystem::has_crashed) {
+                return Err(Error::Invalid("the process is dead".into()));
+            }
             world.published.insert(open.id, open.plan.iter().map(|&number| u64::from(number)).collect());
             consumer.finish(open.plan.len() as u64, DeadLetters::new())?;
         }
@@ -62,7 +69,7 @@ fn ship(consumer: &Consumer, stream: Stream, world: &mut World) -> Result<()> {
 }
 
 fn life(fs: &FakeFileSystem, world: &mut World) -> Option<Arc<Queue>> {
-    let queue = open(fs, limit(LIMIT_BYTES)).ok()?;
+    let queue = open(fs, LIMITS).ok()?;
     drop(run(&queue, world));
     Some(queue)
 }
@@ -74,7 +81,8 @@ fn finish_and_check(queue: &Arc<Queue>, world: &mut World, case: &str) {
     assert_eq!(got, all(0..RECORDS), "{case}");
     let (state, stats) = (queue.stored_consumer("out").unwrap().state(), queue.stats());
     assert_eq!((state.delivered, state.gaps, stats.dead_letter_bytes), (RECORDS, 0, 0), "{case}");
-    assert!(queue.recovery().iter().all(|note| note.contains("never committed")), "{case}: {:?}", queue.recovery());
+    let is_expected = |note: &String| note.contains("never committed") || world.lost_database;
+    assert!(queue.recovery().iter().all(is_expected), "{case}: {:?}", queue.recovery());
 }
 
 /// Calls `then` after a life that met `fault`, once for each step at which it can.
@@ -83,12 +91,13 @@ fn at_every_step(fault: Fault, then: impl Fn(&FakeFileSystem, Option<Arc<Queue>>
     let _queue = life(&healthy, &mut World::default());
     assert!(healthy.steps() > 200);
     for step in 0..healthy.steps() {
-        let (fs, mut world) = (FakeFileSystem::new(step), World::default());
+        let fs = FakeFileSystem::new(step);
+        let mut world = World { fs: Some(fs.clone()), ..World::default() };
         fs.plan(step, fault);
         let queue = life(&fs, &mut world);
         then(&fs, queue, &mut world);
         let case = format!("{fault:?} at step {step}");
-        let queue = open(&fs, limit(LIMIT_BYTES)).unwrap_or_else(|error| panic!("{case}: {error}"));
+        let queue = open(&fs, LIMITS).unwrap_or_else(|error| panic!("{case}: {error}"));
         finish_and_check(&queue, &mut world, &case);
     }
 }
@@ -115,6 +124,14 @@ fn a_kill_at_any_step_and_a_power_cut_soon_after() {
         fs.plan(40 + fs.random() % 60, Fault::Crash);
         let _queue = life(fs, world);
         fs.lose_power(Some(Survival::Nothing));
+    });
+}
+
+#[test]
+fn a_kill_at_any_step_and_a_lost_database_double_nothing() {
+    at_every_step(Fault::Crash, |fs, _queue, world| {
+        fs.restart();
+        world.lost_database = fs.set_contents(&file("state.redb"), None).is_ok();
     });
 }
 

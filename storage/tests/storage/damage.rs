@@ -32,6 +32,19 @@ fn an_uncommitted_tail_is_cut_for_good_and_reported() {
 }
 
 #[test]
+pub fn a_tail_that_was_cut_is_not_taken_back_by_a_later_rebuild() {
+    let mut rig = Rig::new(Limits::default());
+    rig.write(0..10);
+    append(&rig.queue.appender("in"), 10..20).unwrap();
+    rig.fs.lose_power(Some(fs::fake::Survival::Everything));
+    rig.kill(|_| {});
+    // The new name reads on from 10, so those records would be queued twice.
+    rig.queue.rename_source("in", "files").unwrap();
+    rig.reboot(|fs| remove(fs, &["state.redb"]));
+    assert_eq!(rig.stored().0, all(0..10));
+}
+
+#[test]
 fn an_empty_or_zeroed_new_segment_is_removed() {
     for size in [0, 7, 4096] {
         let mut rig = three_segments();
@@ -141,12 +154,57 @@ fn verify_fails_on_damage_until_a_repair_has_set_it_aside() {
     assert_eq!(rig.stored().1, found.gaps, "destinations still hear of it");
 }
 
+const MINUTE_US: i64 = 60_000_000;
+
+fn read_all(rig: &Rig) -> Result<(Vec<u64>, Vec<Gap>)> {
+    contents(rig.queue.read(rig.queue.stats().undelivered))
+}
+
 #[test]
-fn a_read_error_is_an_error_and_not_a_gap() {
+fn a_read_error_that_passes_costs_nothing() {
     let rig = three_segments();
-    let stats = rig.queue.stats();
-    rig.fs.plan(1, fs::fake::Fault::Io);
-    let mut reader = rig.queue.read(Range::new(stats.start, stats.end));
+    rig.fs.spoil(&rig.segments()[0], 0..u64::MAX).unwrap();
+    let mut reader = rig.queue.read(rig.queue.stats().undelivered);
     assert!(matches!((reader.next(), reader.next()), (Some(Err(Error::Io { .. })), None)));
-    assert_eq!((reader.position(), rig.stored()), (stats.start, (all(0..120), vec![])));
+    rig.fs.heal();
+    rig.fs.advance_clock(MINUTE_US);
+    assert_eq!((reader.position(), rig.stored()), (Position::default(), (all(0..120), vec![])));
+}
+
+#[test]
+fn a_sector_that_stays_unreadable_costs_the_frames_on_its_page() {
+    let rig = Rig::new(Limits::default());
+    let consumer = rig.consumer("out");
+    // Frames of about 23,000 bytes.
+    (0..3).for_each(|frame| rig.write(frame * 1000..frame * 1000 + 1000));
+    rig.fs.spoil(&rig.segments()[0], 35_000..35_512).unwrap();
+    assert!(read_all(&rig).is_err());
+    rig.fs.advance_clock(MINUTE_US);
+    assert_eq!(drain(&consumer), [all(0..1000), all(2000..3000)].concat());
+    assert_eq!((consumer.state().gaps, consumer.state().gap_records), (1, 1000));
+}
+
+#[test]
+fn nothing_is_given_up_while_the_whole_disk_is_away() {
+    let rig = three_segments();
+    for path in rig.segments().into_iter().chain([std::path::Path::new(DATA).join("FORMAT")]) {
+        rig.fs.spoil(&path, 0..u64::MAX).unwrap();
+    }
+    for _ in 0..3 {
+        assert!(read_all(&rig).is_err());
+        rig.fs.advance_clock(MINUTE_US);
+    }
+}
+
+#[test]
+fn it_starts_with_any_one_file_unreadable() {
+    for name in three_segments().fs.names(std::path::Path::new(QUEUE_DIR)) {
+        let mut rig = three_segments();
+        append(&rig.queue.appender("in"), 120..130).unwrap();
+        rig.kill(|fs| fs.spoil(&file(&name), 0..u64::MAX).unwrap());
+        drop(read_all(&rig));
+        rig.fs.advance_clock(MINUTE_US);
+        let lost: u64 = read_all(&rig).unwrap().1.iter().map(|gap| gap.records).sum();
+        assert_eq!(lost, if name.ends_with(".seg") { 40 } else { 0 }, "{name}");
+    }
 }

@@ -36,8 +36,8 @@ fn opening_an_existing_folder_never_creates_one() {
 #[test]
 fn an_unknown_format_is_refused_untouched() {
     let dir = tempfile::tempdir().unwrap();
-    std::fs::write(dir.path().join("FORMAT"), "shipq data folder, format 2\n").unwrap();
-    assert!(matches!(open(dir.path()), Err(Error::UnknownFormat { found, .. }) if found == "2"));
+    std::fs::write(dir.path().join("FORMAT"), "shipq data folder, format 3\n").unwrap();
+    assert!(matches!(open(dir.path()), Err(Error::UnknownFormat { found, .. }) if found == "3"));
     assert_eq!(dir.path().read_dir().unwrap().count(), 1);
 }
 
@@ -47,7 +47,7 @@ fn a_segment_of_an_unknown_format_is_refused_untouched() {
     append(&queue.appender("in"), 0..1).unwrap();
     fs.restart();
     edit(&fs, &segments(&fs)[0], |bytes| {
-        bytes[8] = 2;
+        bytes[8] = 3;
         let crc = crc32fast::hash(&bytes[..20]);
         bytes[20..24].copy_from_slice(&crc.to_le_bytes());
     });
@@ -82,8 +82,8 @@ fn a_task_name_is_only_ever_a_name() {
 }
 
 #[test]
-fn a_queue_can_be_renamed_or_removed_once_it_is_out_of_use() {
-    let fs = FakeFileSystem::new(1);
+pub fn a_queue_can_be_renamed_or_removed_once_it_is_out_of_use() {
+    let fs = rig::machine();
     let open = || DataFolder::open(Arc::new(fs.clone()), "/data").unwrap();
     let folder = open();
     let queue = folder.open_queue("old", rig::limit(5 << 20)).unwrap();
@@ -100,4 +100,13 @@ fn a_queue_can_be_renamed_or_removed_once_it_is_out_of_use() {
     folder.remove_queue("new").unwrap();
     assert!(matches!(folder.open_stored_queue("new"), Err(Error::NotFound { .. })));
     assert_eq!(fs.names(Path::new("/data/queues")), Vec::<String>::new());
+}
+
+#[test]
+fn a_removal_that_a_crash_cut_short_is_finished_at_the_next_start() {
+    let dir = tempfile::tempdir().unwrap();
+    open(dir.path()).unwrap().open_queue("app", Limits::default()).unwrap();
+    std::fs::rename(dir.path().join("queues/app"), dir.path().join("queues/.removed")).unwrap();
+    open(dir.path()).unwrap();
+    assert_eq!(dir.path().join("queues").read_dir().unwrap().count(), 0);
 }

@@ -1,22 +1,24 @@
-//! Format 1, pinned by a data folder that it wrote. If a test here fails, users' folders would no longer open:
-//! add a format and a folder beside this one, and leave this one as it is.
+//! Each format, pinned by a data folder that it wrote. If a test here fails, users' folders would no longer open:
+//! add a format and a folder beside these, and leave these as they are.
 //!
-//! The folder is kept as a hex listing, so that it can be reviewed. Rows of zeros are left out.
+//! A folder is kept as a hex listing, so that it can be reviewed. Rows of zeros are left out.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use shipq_storage::fs::fake::FakeFileSystem;
+use shipq_storage::fs::fake::{FakeFileSystem, Fault};
 use shipq_storage::*;
 
 use crate::rig::*;
 
-const GOLDEN: &str = include_str!("../golden/format-1.hex");
+const FORMATS: [&str; 2] = [include_str!("../golden/format-1.hex"), include_str!("../golden/format-2.hex")];
+/// Some of the letters go to a file, and some stay in the database.
+const LIMITS: Limits = Limits { max_bytes: 4 << 10, retain: std::time::Duration::ZERO, dead_letter_bytes: 3000 };
 const ROW_BYTES: usize = 48;
 
 /// Uses everything that is stored: a source's state, letters on each kind of shelf, a gap, an open intent.
 fn write_folder() -> FakeFileSystem {
-    let rig = Rig::new(limit(4 << 10));
+    let rig = Rig::new(LIMITS);
     let options = ConsumerOptions { input: Input::DeadLetters, ..ConsumerOptions::default() };
     let (out, table) = (rig.consumer("out"), rig.queue.consumer("table", options).unwrap());
     rig.write_blocks(0..20);
@@ -54,7 +56,7 @@ fn listing(fs: &FakeFileSystem) -> String {
     text
 }
 
-fn golden_folder() -> FakeFileSystem {
+fn golden_folder(listing: &str) -> FakeFileSystem {
     let fs = FakeFileSystem::new(77);
     Path::new(QUEUE_DIR)
         .ancestors()
@@ -64,7 +66,7 @@ fn golden_folder() -> FakeFileSystem {
         .skip(1)
         .for_each(|dir| fs.create_dir(dir).unwrap());
     let mut files: Vec<(&str, Vec<u8>)> = Vec::new();
-    for (left, right) in GOLDEN.lines().map(|line| line.split_once(' ').unwrap()) {
+    for (left, right) in listing.lines().map(|line| line.split_once(' ').unwrap()) {
         let Ok(offset) = left.parse::<usize>() else {
             files.push((left, vec![0; right.parse().unwrap()]));
             continue;
@@ -73,12 +75,12 @@ fn golden_folder() -> FakeFileSystem {
         files.last_mut().unwrap().1.splice(offset..offset + right.len() / 2, row);
     }
     files.iter().for_each(|(path, bytes)| fs.set_contents(Path::new(path), Some(bytes)).unwrap());
+    fs.lose_power(Some(fs::fake::Survival::Everything));
     fs
 }
 
-#[test]
-fn a_format_1_folder_opens_with_everything_in_it() {
-    let queue = open(&golden_folder(), limit(4 << 10)).unwrap();
+fn assert_everything_is_in(fs: &FakeFileSystem) {
+    let queue = open(fs, LIMITS).unwrap();
     let (out, table) = (queue.stored_consumer("out").unwrap(), queue.stored_consumer("table").unwrap());
     assert_eq!((queue.recovery(), queue.verify().unwrap().is_ok(), next_number(&queue).unwrap()), (vec![], true, 50));
     let state = out.state();
@@ -103,11 +105,34 @@ fn a_format_1_folder_opens_with_everything_in_it() {
 }
 
 #[test]
-fn a_format_1_checkpoint_stands_in_for_its_database() {
-    let fs = golden_folder();
-    fs.set_contents(&file("state.redb"), None).unwrap();
-    let queue = open(&fs, limit(4 << 10)).unwrap();
-    assert_eq!((next_number(&queue).unwrap(), drain(&queue.stored_consumer("out").unwrap())), (50, all(20..50)));
+fn a_folder_of_each_format_opens_with_everything_in_it() {
+    FORMATS.iter().for_each(|listing| assert_everything_is_in(&golden_folder(listing)));
+}
+
+#[test]
+fn a_power_cut_at_any_step_of_the_upgrade_costs_nothing() {
+    let old = golden_folder(FORMATS[0]);
+    for step in 0.. {
+        let fs = old.fork(step);
+        fs.plan(step, Fault::Crash);
+        let _queue = open(&fs, LIMITS);
+        if !fs.has_crashed() {
+            return assert!(step > 30);
+        }
+        fs.lose_power(None);
+        assert_everything_is_in(&fs);
+    }
+}
+
+#[test]
+fn a_checkpoint_of_each_format_stands_in_for_its_database() {
+    for (listing, loses_letters) in FORMATS.into_iter().zip([true, false]) {
+        let fs = golden_folder(listing);
+        remove(&fs, &["state.redb", "cursors.0", "cursors.1"]);
+        let queue = open(&fs, LIMITS).unwrap();
+        assert_eq!(queue.recovery().contains(&"2 dead letters were lost with the database".to_owned()), loses_letters);
+        assert_eq!((next_number(&queue).unwrap(), drain(&queue.stored_consumer("out").unwrap())), (50, all(20..50)));
+    }
 }
 
 #[test]
@@ -118,5 +143,5 @@ fn the_same_history_still_writes_the_same_bytes() {
     }
     // Where redb puts its pages is its own affair. The checkpoint holds the same values.
     let ours = |fs| files(fs).into_iter().filter(|(path, _)| !path.ends_with("state.redb")).collect::<Vec<_>>();
-    assert_eq!(ours(&fs), ours(&golden_folder()));
+    assert_eq!(ours(&fs), ours(&golden_folder(FORMATS[FORMATS.len() - 1])));
 }

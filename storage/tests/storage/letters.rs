@@ -98,7 +98,7 @@ fn filters_split_a_group_without_moving_a_reader_that_is_half_way_through_it() {
     rig.write(0..9);
     deliver(&out, Stream::Records, by_parity).unwrap();
     assert_eq!(counts(&rig), [("out even".into(), 5), ("out odd".into(), 4)]);
-    let half = Range::new(Position::default(), table.position_at(Stream::DeadLetters, 4).unwrap());
+    let half = Range::new(Position::default(), pending_blocks(&table, Stream::DeadLetters)[0].position(4));
     table.advance_over(Stream::DeadLetters, half, 4, DeadLetters::new()).unwrap();
 
     assert_eq!(rig.queue.replay_letters(&reason("even")).unwrap(), 5);
@@ -169,6 +169,7 @@ fn letters_that_their_reader_refuses_do_not_come_round_again() {
     }
     assert!(tables.iter().all(|table| table.pending(Stream::DeadLetters).range.is_empty()));
     assert_eq!(rig.queue.stats().dead_letters, 6);
+    assert!(matches!(tables[0].rewind(Position::default()), Err(Error::Invalid(_))), "nor can a rewind bring them");
 
     rig.queue.replay_letters(&LetterFilter { destination: Some("t1".into()), ..everything() }).unwrap();
     let again = pending_blocks(&tables[0], Stream::Replay);
@@ -201,36 +202,6 @@ fn many_letters_are_compressed_and_replay_in_batches_of_any_size() {
         consumer.advance_over(Stream::Replay, range, range.records(), DeadLetters::new()).unwrap();
     }
     assert_eq!((replayed, rig.queue.stats().dead_letter_bytes), (all(0..COUNT), 0));
-}
-
-/// Stores 4 MiB of letters, which `dispose` must get rid of.
-fn assert_database_shrinks(dispose: impl FnOnce(&Rig)) {
-    let rig = Rig::new(Limits::default());
-    let mut rng = fastrand::Rng::with_seed(1);
-    let (data, spans) =
-        lines((0..16).map(|_| (0..32 << 10).flat_map(|_| rng.u64(..).to_le_bytes()).collect::<Vec<_>>()));
-    let (block, mut letters) = (Block::new(origin(), 0, data, spans), DeadLetters::new());
-    (0..block.len()).for_each(|index| letters.push(&block, index, None, "noise"));
-    rig.consumer("out").advance_over(Stream::Records, Range::default(), 0, letters).unwrap();
-    let size = || rig.fs.contents(&file("state.redb")).unwrap().len();
-    assert!(size() > 4 << 20);
-    dispose(&rig);
-    assert!(size() < 1 << 20, "{}", size());
-}
-
-#[test]
-fn a_large_purge_shrinks_the_database() {
-    assert_database_shrinks(|rig| assert_eq!(rig.queue.purge_letters(&everything()).unwrap(), 16));
-}
-
-#[test]
-fn a_large_replay_shrinks_the_database_once_it_is_delivered() {
-    assert_database_shrinks(|rig| {
-        let consumer = rig.consumer("out");
-        rig.queue.replay_letters(&everything()).unwrap();
-        consumer.advance_over(Stream::Replay, consumer.pending(Stream::Replay).range, 16, DeadLetters::new()).unwrap();
-        rig.clean();
-    });
 }
 
 #[test]

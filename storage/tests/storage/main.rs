@@ -1,5 +1,6 @@
 //! The queue, through its public interface.
 
+mod bundles;
 mod crashes;
 mod damage;
 mod folder;
@@ -10,3 +11,4 @@ mod properties;
 mod queue;
 mod rebuild;
 mod rig;
+mod syncs;

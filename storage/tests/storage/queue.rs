@@ -22,6 +22,32 @@ fn records_are_invisible_until_committed() {
 }
 
 #[test]
+pub fn committed_records_outlast_a_power_cut() {
+    let mut rig = Rig::new(Limits::default());
+    rig.write(0..3);
+    rig.reboot(|_| {});
+    assert_eq!(rig.stored(), (all(0..3), vec![]));
+}
+
+#[test]
+pub fn a_new_queue_keeps_its_identity_through_a_power_cut() {
+    let mut rig = Rig::new(Limits::default());
+    let identity = rig.queue.identity();
+    rig.reboot(|_| {});
+    assert_eq!(rig.queue.identity(), identity);
+}
+
+#[test]
+fn the_names_of_sources_follow_their_keys() {
+    let rig = Rig::new(Limits::default());
+    assert_eq!(rig.queue.source_names().unwrap(), Vec::<String>::new());
+    rig.write(0..3);
+    assert_eq!(rig.queue.source_names().unwrap(), ["in"]);
+    rig.queue.remove_source("in").unwrap();
+    assert_eq!(rig.queue.source_names().unwrap(), Vec::<String>::new());
+}
+
+#[test]
 fn an_idle_queue_does_no_io() {
     let rig = Rig::new(Limits::default());
     let consumer = rig.consumer("out");
@@ -113,7 +139,7 @@ fn ids_outlast_a_restart_and_new_records_get_a_new_epoch() {
 }
 
 #[test]
-fn an_intent_outlasts_a_power_cut_and_bars_a_second() {
+pub fn an_intent_outlasts_a_power_cut_and_bars_a_second() {
     let mut rig = Rig::new(Limits::default());
     rig.write(0..5);
     let open = intent(Stream::Records, rig.consumer("out").pending(Stream::Records).range);

@@ -5,10 +5,6 @@ use shipq_storage::*;
 
 use crate::rig::*;
 
-fn remove(fs: &FakeFileSystem, names: &[&str]) {
-    names.iter().for_each(|name| fs.set_contents(&file(name), None).unwrap());
-}
-
 /// 100 records delivered and cleaned up, and 100 more waiting.
 fn half_delivered() -> Rig {
     let rig = Rig::new(limit(8 << 10));
@@ -104,7 +100,7 @@ fn without_the_mark_the_frames_show_up_a_database_two_commits_behind() {
     let old = rig.fs.contents(&file("state.redb"));
     rig.write_blocks(200..220);
     rig.reboot(|fs| {
-        remove(fs, &["mark"]);
+        remove(fs, &["mark", "cursors.0", "cursors.1"]);
         fs.set_contents(&file("state.redb"), old.as_deref()).unwrap();
     });
     assert_eq!((next_number(&rig.queue).unwrap(), drain(&rig.consumer("out"))), (220, all(100..220)));
@@ -124,7 +120,7 @@ fn a_database_from_before_a_rebuild_never_passes_for_current() {
 fn with_nothing_but_segments_no_destination_skips_the_backlog() {
     let mut rig = half_delivered();
     let identity = rig.queue.identity();
-    rig.reboot(|fs| remove(fs, &["state.redb", "checkpoint", "mark"]));
+    rig.reboot(|fs| remove(fs, &["state.redb", "checkpoint", "mark", "cursors.0", "cursors.1"]));
     rig.reboot(|_| {});
     let consumer = rig.queue.consumer("out", ConsumerOptions { start: Start::End, ..Default::default() }).unwrap();
     assert!(drain(&consumer).ends_with(&all(100..200)));
@@ -151,7 +147,7 @@ fn a_rebuild_steps_over_corruption_but_stops_at_a_torn_append() {
 }
 
 #[test]
-fn frames_taken_back_from_the_cache_are_made_durable() {
+pub fn frames_taken_back_from_the_cache_are_made_durable() {
     let mut rig = half_delivered();
     append(&rig.queue.appender("in"), 200..210).unwrap();
     rig.kill(|fs| remove(fs, &["state.redb"]));
@@ -159,17 +155,34 @@ fn frames_taken_back_from_the_cache_are_made_durable() {
     assert_eq!((next_number(&rig.queue).unwrap(), drain(&rig.consumer("out"))), (210, all(100..210)));
 }
 
-#[test]
-fn a_stale_intent_is_dropped_and_lost_letters_are_reported() {
-    let mut rig = Rig::new(Limits::default());
+/// Four records delivered, and a batch of four more begun, with one letter.
+fn with_open_intent() -> Rig {
+    let rig = Rig::new(Limits::default());
     let consumer = rig.consumer("out");
     rig.write(0..4);
-    deliver(&consumer, Stream::Records, |_| Some("bad")).unwrap();
+    drain(&consumer);
     rig.write(4..8);
-    consumer.begin(intent(Stream::Records, consumer.pending(Stream::Records).range), DeadLetters::new()).unwrap();
+    let range = consumer.pending(Stream::Records).range;
+    let letters = sort(&consumer, Stream::Records, range, |n| (n == 5).then_some("bad")).unwrap().1;
+    consumer.begin(intent(Stream::Records, range), letters).unwrap();
+    rig
+}
+
+#[test]
+fn a_database_lost_after_a_kill_repeats_nothing_and_keeps_the_open_batch() {
+    let mut rig = with_open_intent();
+    let before = rig.consumer("out").state();
+    rig.kill(|fs| remove(fs, &["state.redb"]));
+    assert_eq!((rig.consumer("out").state(), rig.queue.stats().rebuilds), (before, 1));
+    rig.consumer("out").finish(3, DeadLetters::new()).unwrap();
+    assert_eq!(numbers_in(&exported(&rig.queue).unwrap()), [5]);
+}
+
+#[test]
+pub fn an_intent_that_only_the_checkpoint_knows_is_dropped() {
+    let mut rig = with_open_intent();
     rig.queue.checkpoint().unwrap();
-    rig.reboot(|fs| remove(fs, &["state.redb"]));
-    assert!(rig.queue.recovery().contains(&"4 dead letters were lost with the database".to_owned()));
+    rig.reboot(|fs| remove(fs, &["state.redb", "cursors.0", "cursors.1"]));
     assert_eq!((rig.queue.stats().dead_letter_bytes, drain(&rig.consumer("out"))), (0, all(4..8)));
 }
 

@@ -1,9 +1,10 @@
 //! A queue on the fake file system, and short ways to use it.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use shipq_storage::fs::fake::{FakeFileSystem, Survival};
+use shipq_storage::fs::fake::{FakeFileSystem, Sabotage, Survival, SyncSite};
 use shipq_storage::*;
 
 pub const DATA: &str = "/var/data";
@@ -21,6 +22,17 @@ pub fn open(fs: &FakeFileSystem, limits: Limits) -> Result<Arc<Queue>> {
     DataFolder::open(Arc::new(fs.clone()), DATA)?.open_queue("app", limits)
 }
 
+thread_local! {
+    /// The sync that this thread's machines leave out.
+    pub static SKIPPED_SYNC: Cell<Option<SyncSite>> = const { Cell::new(None) };
+}
+
+pub fn machine() -> FakeFileSystem {
+    let fs = FakeFileSystem::new(1);
+    SKIPPED_SYNC.get().into_iter().for_each(|site| fs.sabotage(site, Sabotage::Skip));
+    fs
+}
+
 pub struct Rig {
     pub fs: FakeFileSystem,
     pub queue: Arc<Queue>,
@@ -28,7 +40,7 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(limits: Limits) -> Self {
-        let fs = FakeFileSystem::new(1);
+        let fs = machine();
         Self { queue: open(&fs, limits).unwrap(), fs }
     }
 
@@ -83,6 +95,10 @@ pub fn edit(fs: &FakeFileSystem, path: &Path, change: impl FnOnce(&mut Vec<u8>))
     let mut bytes = fs.contents(path).unwrap();
     change(&mut bytes);
     fs.set_contents(path, Some(&bytes)).unwrap();
+}
+
+pub fn remove(fs: &FakeFileSystem, names: &[&str]) {
+    names.iter().for_each(|name| fs.set_contents(&file(name), None).unwrap());
 }
 
 pub fn origin() -> Origin {

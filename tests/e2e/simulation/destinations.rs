@@ -15,7 +15,7 @@ use shipq_storage::RecordId;
 use shipq_storage::fs::fake::FakeFileSystem;
 use shipq_storage::fs::{FileSystem, Open};
 
-use super::scenario::{Name, number};
+use super::scenario::{Name, Scenario, number};
 
 pub const STAGING: &str = "/staging";
 
@@ -29,6 +29,8 @@ pub struct Row {
 pub struct Servers {
     rng: Rng,
     pub failing: bool,
+    /// An intent may come back after it has ended.
+    expects_old_intents: bool,
     /// This one refuses everything for now.
     pub down: Option<Name>,
     files: BTreeMap<String, (Name, Vec<Row>)>,
@@ -41,10 +43,22 @@ pub struct Servers {
 }
 
 impl Servers {
-    pub fn new(seed: u64, failing: bool) -> Self {
+    pub fn new(seed: u64, scenario: &Scenario) -> Self {
         let (files, hanging, documents) = Default::default();
         let (rng, events) = (Rng::with_seed(seed), Vec::new());
-        Self { rng, failing, down: None, files, hanging, documents, files_staged: 0, events, violation: None }
+        let (failing, expects_old_intents) = (scenario.servers_fail, scenario.may_repeat);
+        Self {
+            rng,
+            failing,
+            expects_old_intents,
+            down: None,
+            files,
+            hanging,
+            documents,
+            files_staged: 0,
+            events,
+            violation: None,
+        }
     }
 
     pub fn rows(&self, name: Name) -> Vec<Row> {
@@ -152,6 +166,7 @@ impl Destination for Staging {
         }
         let bytes = self.0.fs.contents(&self.path(&file)).unwrap_or_default();
         let Ok((rows, _)) = bincode::serde::decode_from_slice(&bytes, bincode::config::standard()) else {
+            ensure!(!servers.expects_old_intents, Restage);
             servers.violation = Some(format!("an intent names {file}, which is neither staged nor published"));
             bail!("nothing to publish");
         };

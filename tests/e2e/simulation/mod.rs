@@ -63,24 +63,18 @@ fn a_seed_repeats_exactly() {
     }
 }
 
-/// The syncs that the queue makes, by the file that they are in.
-fn sync_sites(in_file: &str) -> BTreeSet<SyncSite> {
-    let sites = (0..8).flat_map(|seed| run(seed).unwrap().sync_sites);
-    sites.filter(|site| site.file().starts_with("storage/") && site.file().contains(in_file)).collect()
-}
-
 fn assert_caught(site: SyncSite, how: Sabotage) {
     let violation = |seed| World::new(seed, false).sabotaged(site, how).run().err().map(|error| (seed, error));
-    let (seed, error) = (0..3000).find_map(violation).unwrap_or_else(|| panic!("{how:?} at {site} goes unnoticed"));
-    println!("{how:?} at {site}: seed {seed}: {:.200}", format!("{error:#}"));
+    let (seed, error) = (0..3000).find_map(violation).unwrap_or_else(|| panic!("{how:?} at {site:?} goes unnoticed"));
+    println!("{how:?} at {site:?}: seed {seed}: {:.200}", format!("{error:#}"));
     // The sabotage is to blame only if the seed passes without it.
     run(seed).unwrap();
 }
 
 #[test]
 fn skipping_or_reordering_a_sync_of_the_commit_is_caught() {
-    let mut sites = sync_sites("");
-    sites.retain(|site| site.file().ends_with("append.rs") || site.file().ends_with("store.rs"));
+    let mut sites: BTreeSet<_> = (0..8).flat_map(|seed| run(seed).unwrap().sync_sites).collect();
+    sites.retain(|site| site.file.ends_with("queue/append.rs") || site.file.ends_with("state/store.rs"));
     assert_eq!(sites.len(), 3, "segments, their directory and redb: {sites:?}");
     for site in sites {
         assert_caught(site, Sabotage::Skip);
@@ -95,17 +89,5 @@ mod slow {
     #[ignore = "slow"]
     fn a_hundred_thousand_crashes() {
         run_for(setting("SHIPQ_SIM_CRASHES").unwrap_or(100_000));
-    }
-
-    #[test]
-    #[ignore = "slow"]
-    fn skipping_any_sync_is_caught() {
-        let mut sites = sync_sites("");
-        // The first sync in this file follows the cut of a torn tail. A tail that comes back is only cut again, so
-        // no record can tell; the storage crate's own tests check that it stays cut.
-        let after_cut = *sync_sites("tail.rs").first().unwrap();
-        sites.remove(after_cut);
-        assert!(sites.len() >= 8, "{sites:?}");
-        sites.into_iter().for_each(|site| assert_caught(site, Sabotage::Skip));
     }
 }

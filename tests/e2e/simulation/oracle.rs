@@ -81,7 +81,7 @@ impl Oracle {
             let state = &outcome.states[&name];
             ensure!(name == Name::Skipper || state.gaps == 0, "{name:?} met a gap of {} records", state.gap_records);
             ensure!(
-                scenario.loses_database || state.delivered == rows.len() as u64,
+                scenario.may_repeat || state.delivered == rows.len() as u64,
                 "{name:?} has {} rows, and counts {}",
                 rows.len(),
                 state.delivered
@@ -166,7 +166,7 @@ impl Oracle {
         let mut passes = BTreeSet::new();
         for row in outcome.rows[&name].iter().chain(&purged) {
             let Some(number) = number(row.raw.as_bytes()) else { continue };
-            ensure!(passes.insert((number, row.id.rewinds)) || scenario.loses_database, "{row:?} is doubled");
+            ensure!(passes.insert((number, row.id.rewinds)) || scenario.may_repeat, "{row:?} is doubled");
             let was_rewound = rewinds.iter().any(|rewind| rewind.1 <= row.id.record);
             ensure!(
                 row.id.rewinds as usize <= rewinds.len() && (row.id.rewinds == 0 || was_rewound),

@@ -37,9 +37,10 @@ impl Name {
 pub struct Scenario {
     pub destinations: Vec<Name>,
     pub limits: Limits,
-    /// The database file is deleted, or replaced by an old copy. Records may then be delivered twice, and dead
-    /// letters lost, so such a run makes none.
+    /// The database file is deleted, or replaced by an old copy.
     pub loses_database: bool,
+    /// That also happens right after a power cut. Records may then be delivered twice, so such a run is kept plain.
+    pub may_repeat: bool,
     pub io_faults: bool,
     pub disk_fills: bool,
     pub servers_fail: bool,
@@ -49,20 +50,23 @@ pub struct Scenario {
 
 impl Scenario {
     pub fn draw(seed: u64, rng: &mut Rng) -> Self {
-        let loses_database = seed % 4 == 3;
-        let mut maybe = || !loses_database && rng.bool();
+        let (loses_database, may_repeat) = (seed % 8 >= 5, seed % 8 >= 6);
+        let mut maybe = || !may_repeat && rng.bool();
         let mut destinations = vec![Name::Table, Name::Stream];
         destinations.extend([Name::Skipper, Name::Failed].into_iter().filter(|_| maybe()));
-        let (io_faults, disk_fills, rewinds, purges) = (maybe(), maybe(), maybe(), maybe());
+        // A failed write leaves the copy of the cursors behind, as a power cut does.
+        let (io_faults, disk_fills) = (maybe() && !loses_database, maybe() && !loses_database);
+        let (rewinds, purges) = (maybe(), maybe());
         let limits = Limits {
             max_bytes: [600, 2000, 8000][rng.usize(..3)],
             retain: if rewinds && rng.bool() { TICK * 20 } else { Duration::ZERO },
-            dead_letter_bytes: if rng.u8(..3) == 0 { 1500 } else { 1 << 30 },
+            dead_letter_bytes: [1500, 6000, 1 << 30, 1 << 30][rng.usize(..4)],
         };
         Self {
             destinations,
             limits,
             loses_database,
+            may_repeat,
             io_faults,
             disk_fills,
             servers_fail: rng.u8(..4) > 0,
@@ -92,7 +96,7 @@ impl Settings {
     pub const MENDED: Self = Self { picky: false, gives_up: false, batch_bytes: 1 << 20, waits: false };
 
     pub fn draw(scenario: &Scenario, rng: &mut Rng) -> Self {
-        let makes_letters = !scenario.loses_database;
+        let makes_letters = !scenario.may_repeat;
         Self {
             picky: makes_letters && rng.bool(),
             gives_up: makes_letters && rng.u8(..3) == 0,

@@ -47,7 +47,7 @@ pub struct World {
     pub oracle: Oracle,
     instant: Instant,
     old_database: Option<Vec<u8>>,
-    /// The queue has been opened since the last power cut, so its mark is up to date.
+    /// The queue has been opened since the last power cut, so its mark and its copy of the cursors are up to date.
     has_current_mark: bool,
     summary: Summary,
     verbose: bool,
@@ -60,7 +60,7 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let (scenario, fs) = (Scenario::draw(seed, &mut rng), FakeFileSystem::new(rng.u64(..)));
         fs.create_dir(Path::new(STAGING)).and_then(|()| fs.sync_dir(Path::new("/"))).unwrap();
-        let servers = Arc::new(Mutex::new(Servers::new(rng.u64(..), scenario.servers_fail)));
+        let servers = Arc::new(Mutex::new(Servers::new(rng.u64(..), &scenario)));
         let (oracle, summary, instant) = (Oracle::default(), Summary::default(), Instant::now());
         Self {
             rng,
@@ -213,7 +213,7 @@ impl World {
             self.fs.restart()
         }
         self.has_current_mark &= !is_power_cut;
-        if !self.scenario.loses_database {
+        if !self.scenario.loses_database || !(self.has_current_mark || self.scenario.may_repeat) {
             return Ok(());
         }
         let path = Path::new(QUEUE_DIR).join("state.redb");

@@ -152,6 +152,10 @@ impl File for Handle {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let mut machine = self.machine()?;
         machine.atomic_step()?;
+        let end = offset + buffer.len() as u64;
+        if machine.bad_blocks.iter().any(|(id, bad)| *id == self.id && bad.start < end && offset < bad.end) {
+            return Err(Errno::IO.into());
+        }
         let rest = machine.disk.file(self.id)?.cache.get(offset as usize..).unwrap_or_default();
         let len = rest.len().min(buffer.len());
         buffer[..len].copy_from_slice(&rest[..len]);

@@ -8,6 +8,7 @@ mod disk;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::ops::Range;
 use std::panic::Location;
 use std::path::Path;
 use std::sync::Arc;
@@ -29,7 +30,11 @@ pub enum Fault {
 }
 
 /// The place in the source that called a sync.
-pub type SyncSite = &'static Location<'static>;
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SyncSite {
+    pub file: &'static str,
+    pub line: u32,
+}
 
 /// A bug planted in the caller, to show that a test would notice it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,6 +55,8 @@ struct Machine {
     changes: u64,
     faults: BTreeMap<u64, Fault>,
     crashed: bool,
+    /// The bytes of files that can't be read.
+    bad_blocks: Vec<(NodeId, Range<u64>)>,
     /// Handles and locks of earlier processes are dead.
     process: u64,
     locks: BTreeSet<NodeId>,
@@ -81,6 +88,7 @@ impl FakeFileSystem {
             changes: 0,
             faults: BTreeMap::new(),
             crashed: false,
+            bad_blocks: Vec::new(),
             process: 0,
             locks: BTreeSet::new(),
             sync_sites: BTreeSet::new(),
@@ -113,9 +121,19 @@ impl FakeFileSystem {
         machine.faults.insert(step, fault);
     }
 
-    /// Drops the planned faults that have not happened.
+    /// Makes every read that touches these bytes of a file fail.
+    pub fn spoil(&self, path: &Path, bytes: Range<u64>) -> io::Result<()> {
+        let mut machine = self.machine();
+        let id = machine.disk.find(path)?;
+        machine.bad_blocks.push((id, bytes));
+        Ok(())
+    }
+
+    /// Drops the planned faults that have not happened, and makes what was spoiled readable.
     pub fn heal(&self) {
-        self.machine().faults.clear();
+        let mut machine = self.machine();
+        machine.faults.clear();
+        machine.bad_blocks.clear();
     }
 
     pub fn has_crashed(&self) -> bool {
@@ -223,7 +241,8 @@ impl Machine {
         self.atomic_step()
     }
 
-    fn sync(&mut self, id: NodeId, site: SyncSite) -> io::Result<()> {
+    fn sync(&mut self, id: NodeId, caller: &'static Location<'static>) -> io::Result<()> {
+        let site = SyncSite { file: caller.file(), line: caller.line() };
         self.changes += 1;
         self.sync_sites.insert(site);
         if let Some(error) = self.step()? {
