@@ -126,7 +126,7 @@ pub fn sync(path: &Path) -> io::Result<()> {
     sync_all(&[path.to_owned()])
 }
 
-/// Every sync outside the queue is made here. `tools/power-cuts.py` tells them apart by the line that is logged.
+/// Every sync outside the queue is made here. `tools/power-cuts` tells them apart by the line that is logged.
 #[track_caller]
 pub fn sync_all(paths: &[PathBuf]) -> io::Result<()> {
     let site = std::panic::Location::caller();
