@@ -1,7 +1,6 @@
 //! `qctl`'s end: it asks the daemon if one runs, and opens the data folder if none does.
 
 use std::io::{BufRead, BufReader, ErrorKind, Write};
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -11,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Replies, Request, socket, verbs};
 use crate::config::Config;
-use crate::daemon::Daemon;
+use crate::daemon::{AsOwner, Daemon};
 
 /// How long to wait while the folder is locked by a daemon that is starting or stopping, or by another `qctl`.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -99,30 +98,5 @@ impl Replies for Last {
 
     fn flush(&mut self) -> Result<()> {
         Ok(())
-    }
-}
-
-/// While it lives, root's file operations are those of the folder's owner, so the daemon can open what they create.
-struct AsOwner;
-
-impl AsOwner {
-    fn of(folder: &Path) -> Option<Self> {
-        let owner = folder.metadata().ok().filter(|_| rustix::process::geteuid().is_root())?;
-        set_file_identity(owner.uid(), owner.gid());
-        Some(Self)
-    }
-}
-
-impl Drop for AsOwner {
-    fn drop(&mut self) {
-        set_file_identity(0, rustix::process::getegid().as_raw());
-    }
-}
-
-fn set_file_identity(user: u32, group: u32) {
-    // SAFETY: both calls take a number and change only this thread's credentials.
-    unsafe {
-        libc::setfsgid(group);
-        libc::setfsuid(user);
     }
 }

@@ -50,6 +50,8 @@ pub struct QueueReport {
     pub start: u64,
     /// The position that the next record will get.
     pub end: u64,
+    /// How often its database was found lost, damaged or stale since the daemon started.
+    pub rebuilds: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

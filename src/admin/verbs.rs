@@ -51,8 +51,8 @@ pub fn execute(daemon: &Shared, request: Request, replies: &mut dyn Replies) -> 
         Request::Verify { task } => reply(replies, &queue(&task)?.verify()?),
         Request::Repair { task } => reply(replies, &queue(&task)?.repair().inspect(|_| changed(&task))?),
         Request::Rewind { task, destination, to } => {
-            let consumer = queue(&task)?.stored_consumer(&destination)?;
-            Ok(consumer.rewind(consumer.position_at(consumer.input().stream(), to)?).inspect(|()| changed(&task))?)
+            let queue = queue(&task)?;
+            Ok(queue.stored_consumer(&destination)?.rewind(queue.position_at(to)?).inspect(|()| changed(&task))?)
         }
         Request::Restage { task, destination } => reply(replies, &restage(daemon, &task, &destination)?),
         Request::SetPaused { task, destination, paused } => {

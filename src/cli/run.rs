@@ -14,7 +14,7 @@ use super::text::{bytes, count, printable, table};
 use crate::config::{Config, Interval};
 use crate::daemon::once::{self, Delivered, Progress};
 use crate::daemon::serve::{self, ConfigFile};
-use crate::daemon::validate;
+use crate::daemon::{AsOwner, validate};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,6 +38,7 @@ pub fn run(args: Args) -> Result<()> {
         .as_ref()
         .map_or_else(|| args.quick.config(), |file| Config::from_file_bytes(&file.path, &file.bytes))
         .or_usage()?;
+    AsOwner::for_good(&config.data_dir());
     validate(&config).or_usage()?;
     crate::host::prepare_process();
     if args.once { run_once(config, args.patience.0) } else { serve::run(config, file) }

@@ -122,6 +122,8 @@ fn measure_queue(scope: &Scope, queue: &QueueReport) {
     set("queue_records", "Records that a destination still needs.", queue.records as f64);
     set("queue_segments", "Segment files of the queue.", queue.segments as f64);
     set("queue_full", "1 while a full queue or disk pauses the sources.", queue.full.into());
+    let rebuilds = scope.counter("queue_rebuilds_total", "Times that the state database was lost, damaged or stale.");
+    rebuilds.inc_by(queue.rebuilds.saturating_sub(rebuilds.get()));
 }
 
 fn measure_destination(scope: &Scope, destination: &DestinationReport) {

@@ -1,4 +1,5 @@
-//! Gathers what `qctl inspect` and `/metrics` show. It reads memory, so its cost doesn't depend on the backlog.
+//! Gathers what `qctl inspect` and `/metrics` show. Its cost doesn't depend on the backlog: besides memory, it
+//! reads only the list of queues and the age of each destination's oldest record.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -61,6 +62,7 @@ impl Daemon {
             full: stats.full,
             start: stats.start.record,
             end: stats.end.record,
+            rebuilds: stats.rebuilds,
         };
         Ok(TaskReport { name: name.to_owned(), queue, sources, destinations })
     }

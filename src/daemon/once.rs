@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::task::RunningTask;
 use super::{Daemon, Mode, signals};
 use crate::admin::report::{DestinationReport, SourceState, TaskReport};
 use crate::config::Config;
@@ -75,54 +76,57 @@ impl Watch {
             let reading = |state| matches!(state, SourceState::Reading | SourceState::Held);
             let all_read = task.sources.values().all(|slot| slot.has_ended())
                 && !report.sources.iter().any(|source| reading(source.state));
-            if all_read {
-                task.live.queue.commit()?;
-                if task.destinations.values().filter(|to| !to.status.drain.swap(true, Relaxed)).count() > 0 {
-                    task.live.announce();
-                }
+            if all_read && start_draining(task)? {
                 report = daemon.inspect_task(name)?;
             }
             add_sources(&mut progress, &report);
 
-            let (mut waiting, mut stuck) = (false, false);
-            for destination in report.destinations {
-                let Some(running) = task.destinations.get(&destination.name) else {
-                    stuck |= destination.lag_records > 0;
-                    continue;
-                };
-                match self.trouble(name, &destination, running.status.runs_encoded.load(Relaxed)) {
-                    Some(problem) => {
-                        stuck = true;
-                        progress.problems.push(problem);
-                    }
-                    // Until it is idle, it may still be counting its last batch or doing upkeep.
-                    None => {
-                        waiting |= destination.lag_records > 0
-                            || !matches!(*running.status.state.lock(), State::Idle | State::Paused)
-                    }
-                }
-                let metrics = DeliveryMetrics::new(&running.slot.metrics);
-                progress.destinations.push(Delivered {
-                    task: name.clone(),
-                    report: destination,
-                    records: metrics.delivered.get(),
-                    filtered: metrics.filtered.get(),
-                    dead_letters: metrics.dead_lettered.get(),
-                    lost: metrics.lost.get(),
-                });
-            }
+            let (waiting, stuck) = self.add_destinations(&mut progress, name, task, report.destinations);
             let jammed = report.queue.full && !waiting && (stuck || task.destinations.is_empty());
-            if self.still_for(name, "", [report.queue.end, report.queue.start, 0], !jammed)
-                > self.patience.min(JAM_PATIENCE)
-            {
-                progress
-                    .problems
-                    .push(format!("the queue of task {name} is full, so its sources were not read to the end"));
+            let jammed_for = self.still_for(name, "", [report.queue.end, report.queue.start, 0], !jammed);
+            if jammed_for > self.patience.min(JAM_PATIENCE) {
+                let problem = format!("the queue of task {name} is full, so its sources were not read to the end");
+                progress.problems.push(problem);
             } else {
                 progress.done &= all_read && !waiting;
             }
         }
         Ok(progress)
+    }
+
+    /// Tells whether any of them is worth waiting for, and whether any is stuck.
+    fn add_destinations(
+        &mut self,
+        progress: &mut Progress,
+        name: &str,
+        task: &RunningTask,
+        reports: Vec<DestinationReport>,
+    ) -> (bool, bool) {
+        let (mut waiting, mut stuck) = (false, false);
+        for report in reports {
+            let Some(running) = task.destinations.get(&report.name) else {
+                stuck |= report.lag_records > 0;
+                continue;
+            };
+            if let Some(problem) = self.trouble(name, &report, running.status.runs_encoded.load(Relaxed)) {
+                stuck = true;
+                progress.problems.push(problem);
+            } else {
+                // Until it is idle, it may still be counting its last batch or doing upkeep.
+                waiting |=
+                    report.lag_records > 0 || !matches!(*running.status.state.lock(), State::Idle | State::Paused);
+            }
+            let metrics = DeliveryMetrics::new(&running.slot.metrics);
+            progress.destinations.push(Delivered {
+                task: name.to_owned(),
+                report,
+                records: metrics.delivered.get(),
+                filtered: metrics.filtered.get(),
+                dead_letters: metrics.dead_lettered.get(),
+                lost: metrics.lost.get(),
+            });
+        }
+        (waiting, stuck)
     }
 
     /// Why it is no use waiting for a destination any longer.
@@ -150,6 +154,16 @@ impl Watch {
         }
         if at_ease { Duration::ZERO } else { last.1.elapsed() }
     }
+}
+
+/// Commits what the sources have read and ends the batches. Tells whether that is news.
+fn start_draining(task: &RunningTask) -> Result<bool> {
+    task.live.queue.commit()?;
+    let is_news = task.destinations.values().filter(|to| !to.status.drain.swap(true, Relaxed)).count() > 0;
+    if is_news {
+        task.live.announce();
+    }
+    Ok(is_news)
 }
 
 fn add_sources(progress: &mut Progress, task: &TaskReport) {

@@ -1,6 +1,8 @@
 //! `qctl`'s verbs, with the daemon up and down.
 
+use std::fs::Permissions;
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
 use crate::harness::{QCTL, Site, eventually, folder, numbered_lines, seqs, task};
@@ -107,6 +109,53 @@ fn tap_shows_live_records_as_the_destination_sees_them() {
 fn top_prints_one_screen_away_from_a_terminal() {
     let (site, _daemon) = with_backlog("", &numbered_lines(0..1234));
     site.qctl(&["top", "--interval", "100ms"]).exits(0).says("RECORDS/S").says("batching").says("1,234");
+}
+
+#[test]
+fn top_shows_long_names_whole_and_only_the_destination_that_is_asked_for() {
+    let names = ["elasticsearch-eu-west", "elasticsearch-eu-north"];
+    let site = Site::with_config(&task("", &names.map(|name| folder(name, ""))));
+    site.once();
+    let ran = site.qctl(&["top", "--interval", "100ms", "--destination", names[0]]).exits(0).says(names[0]);
+    assert!(!ran.stdout.contains(names[1]), "{}", ran.stdout);
+}
+
+#[test]
+fn a_flush_that_flushes_nothing_fails() {
+    let site = Site::with_config(&task("", &["a", "b"].map(|name| folder(name, ""))));
+    site.once();
+    site.qctl(&["pause", "-d", "a"]).exits(0);
+    site.qctl(&["pause", "-d", "b"]).exits(0);
+    site.qctl(&["flush"]).exits(1).says("nothing was flushed");
+}
+
+#[test]
+fn search_works_while_the_config_is_broken() {
+    let config = task("", &["lake: {type: parquet, path: lake}".to_owned()]);
+    let site = Site::with_config(&config);
+    site.write("in/a.log", numbered_lines(0..20));
+    site.once();
+    site.config(&config.replace("path: lake", "path: '${ONLY_THE_DAEMON_HAS_THIS}'"));
+    assert_eq!(seqs(&site.qctl(&["search", "--json", "line 19"]).exits(0).records()), [19]);
+}
+
+#[test]
+fn what_root_makes_belongs_to_the_owner_of_the_data_folder() {
+    if !rustix::process::geteuid().is_root() {
+        return;
+    }
+    let site = Site::with_config(&task("", &[folder("a", "")]));
+    // Only root's powers open the log, and the site itself.
+    std::fs::set_permissions(site.write("in/a.log", numbered_lines(0..5)), Permissions::from_mode(0o600)).unwrap();
+    std::fs::create_dir(site.path("shipq-data")).unwrap();
+    std::os::unix::fs::chown(site.path("shipq-data"), Some(65534), Some(65534)).unwrap();
+    site.once();
+    site.expect_archived("a", 5);
+    std::fs::set_permissions(site.path(""), Permissions::from_mode(0o755)).unwrap();
+    std::fs::remove_file(site.path("shipq-data/queues/app/state.redb")).unwrap();
+    site.qctl(&["repair"]).exits(0);
+    let others = site.command("find").args(["shipq-data", "out", "!", "-uid", "65534"]).output().unwrap();
+    assert_eq!(crate::harness::Ran::from(others).exits(0).stdout, "");
 }
 
 #[test]

@@ -11,6 +11,7 @@ use serde_json::Value;
 use crate::harness::bucket::Bucket;
 use crate::harness::{Site, assert_each_once, eventually, ndjson, numbered_lines, seqs};
 
+const METRICS: &str = "\nmetrics: {listen: '127.0.0.1:0'}\n";
 const PLAIN: &str = "type: archive, compression: none, batch: {interval: 50ms}";
 
 /// A task whose records go to the archive `out`, and to whatever `more` adds.
@@ -196,8 +197,8 @@ fn assert_middle_is_a_gap(site: &Site, segment: &Path) {
     site.once().says("100 records from position 100");
     assert_eq!(delivered(site, "out"), (0..100).chain(200..300).collect::<Vec<_>>());
     let letters = site.qctl(&["dlq", "export"]).exits(0).records();
-    let reason = letters[0]["reason"].as_str().unwrap();
-    assert!(letters.len() == 1 && reason.contains(segment.file_name().unwrap().to_str().unwrap()), "{letters:?}");
+    let reason = format!("gap: 100 records from position 100 are lost to damage in {} at byte 24", segment.display());
+    assert_eq!(letters.iter().map(|letter| &letter["reason"]).collect::<Vec<_>>(), [&Value::from(reason)]);
 }
 
 #[test]
@@ -214,6 +215,17 @@ fn a_deleted_segment_is_reported_exactly() {
     let (site, segments) = with_backlog();
     fs::remove_file(&segments[1]).unwrap();
     assert_middle_is_a_gap(&site, &segments[1]);
+}
+
+#[test]
+fn a_gap_is_counted_in_the_metrics() {
+    let (site, segments) = with_backlog();
+    fs::remove_file(&segments[1]).unwrap();
+    site.append("shipq.yaml", METRICS);
+    let daemon = site.start();
+    let count = |name: &str| daemon.metric(&format!("shipq_destination_{name}_total"), "out");
+    eventually("the rest is delivered", || count("delivered_records") == 200.0 && count("gap_records") > 0.0);
+    assert_eq!([count("gaps"), count("gap_records")], [1.0, 100.0]);
 }
 
 #[test]
@@ -258,6 +270,30 @@ fn a_lost_or_corrupt_database_costs_nothing_after_a_clean_stop() {
     site.append("in/app.log", numbered_lines(300..400));
     site.once();
     assert_each_once(delivered(&site, "out"), 0..400);
+}
+
+#[test]
+fn a_database_lost_after_a_kill_costs_no_letter_repeats_nothing_and_is_reported() {
+    let config = config("data", &format!("{PLAIN}, path: out"), "");
+    let site = Site::with_config(&(config.replace("{type: json}", "{type: json, on_error: dead_letter}") + METRICS));
+    let daemon = site.start();
+    for (numbers, bad_lines) in [(0..100, 30_000), (100..200, 1)] {
+        let bad: String = (0..bad_lines).map(|_| format!("{}\n", fastrand::u64(..))).collect();
+        site.append("in/app.log", bad + &numbered_lines(numbers.clone()));
+        site.wait_delivered("out", numbers.end);
+    }
+    daemon.kill();
+    assert!(!site.files("data", ".letters").is_empty());
+    fs::remove_file(site.path(DATABASE)).unwrap();
+
+    let daemon = site.start();
+    site.append("in/app.log", numbered_lines(200..300));
+    site.wait_delivered("out", 300);
+    assert_each_once(delivered(&site, "out"), 0..300);
+    assert_eq!(site.qctl(&["dlq", "export"]).exits(0).records().len(), 30_001);
+    assert_eq!(daemon.metric("shipq_queue_rebuilds_total", "app"), 1.0);
+    site.qctl(&["inspect"]).says("has been rebuilt");
+    assert!(daemon.stop().contains("the state database was lost"));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use shipq::admin::report::TaskReport;
+use shipq::admin::report::{DestinationReport, TaskReport};
 use shipq::admin::{Point, Request};
 use shipq::cli::exit::usage;
 use shipq::cli::moment::parse_point;
@@ -32,30 +32,21 @@ pub fn set_paused(session: &Session, paused: bool) -> Result<()> {
 
 /// With no `--destination` it flushes every one that is running, since that can do no harm.
 pub fn flush(session: &Session) -> Result<()> {
-    let mut outcome = Ok(());
-    for task in session.tasks()? {
-        for to in &task.destinations {
-            let running = to.kind.is_some() && to.state != State::Paused;
-            if !session
-                .options
-                .destination
-                .as_ref()
-                .map_or(running || task.destinations.len() == 1, |name| *name == to.name)
-            {
-                continue;
-            }
-            let flushed = session.client.ask(&Request::Flush { task: task.name.clone(), destination: to.name.clone() });
-            outcome = outcome.and(flushed.and_then(|records| {
-                let sentence = format!("Flushed {} records to {}/{}.", count(records), task.name, to.name);
-                output::done(
-                    session,
-                    &sentence,
-                    &json!({"task": task.name, "destination": to.name, "flushed": records}),
-                )
-            }));
-        }
-    }
-    outcome
+    let tasks = session.tasks()?;
+    let is_meant = |task: &TaskReport, to: &DestinationReport| match &session.options.destination {
+        Some(name) => *name == to.name,
+        None => (to.kind.is_some() && to.state != State::Paused) || task.destinations.len() == 1,
+    };
+    let all = tasks.iter().flat_map(|task| task.destinations.iter().map(move |to| (task, to)));
+    let meant: Vec<_> = all.filter(|(task, to)| is_meant(task, to)).map(|(task, to)| (&task.name, &to.name)).collect();
+    ensure!(!meant.is_empty(), "no destination is running, so nothing was flushed; see `qctl inspect`");
+    let flush_one = |(task, destination): (&String, &String)| {
+        let records = session.client.ask(&Request::Flush { task: task.clone(), destination: destination.clone() })?;
+        let sentence = format!("Flushed {} records to {task}/{destination}.", count(records));
+        output::done(session, &sentence, &json!({"task": task, "destination": destination, "flushed": records}))
+    };
+    // One that fails must not keep the others waiting.
+    meant.into_iter().map(flush_one).collect::<Vec<_>>().into_iter().collect()
 }
 
 pub fn rewind(session: &Session, args: &Rewind) -> Result<()> {

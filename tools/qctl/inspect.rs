@@ -11,11 +11,7 @@ use crate::output;
 use crate::session::Session;
 
 pub fn run(session: &Session) -> Result<()> {
-    let mut inspection = session.inspect()?;
-    if let Some(name) = &session.options.destination {
-        inspection.tasks = session.tasks()?;
-        inspection.tasks.iter_mut().for_each(|task| task.destinations.retain(|to| to.name == *name));
-    }
+    let inspection = session.inspect_selected()?;
     if session.options.json {
         return output::json(&inspection);
     }
@@ -95,6 +91,12 @@ pub fn problems(inspection: &Inspection) -> Vec<String> {
     for task in &inspection.tasks {
         if task.queue.full {
             found.push(format!("{}: the queue or its disk is full, so the sources are paused", task.name));
+        }
+        if task.queue.rebuilds > 0 {
+            found.push(format!(
+                "{}: its state database was lost or damaged, and has been rebuilt; look at the disk",
+                task.name
+            ));
         }
         let sources = task.sources.iter().map(|source| (&source.name, &source.last_error));
         for (name, error) in sources.chain(task.destinations.iter().map(|to| (&to.name, &to.last_error))) {

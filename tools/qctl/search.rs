@@ -9,7 +9,6 @@ use shipq::admin::Replies;
 use shipq::cli::exit::{OrUsage, choose, usage};
 use shipq::cli::moment::parse_time;
 use shipq::cli::text::{count, printable};
-use shipq::config::Config;
 use shipq::daemon::work_dir;
 use shipq::destination::parquet::Address;
 use shipq::destination::{Kind, iceberg};
@@ -92,7 +91,7 @@ fn at_path(path: &str) -> Result<Table> {
 fn chosen(session: &Session) -> Result<Table> {
     let mut tables = tables(session)?;
     if tables.is_empty() {
-        let hint = if session.options.config.is_none() { "; give the config with -c FILE" } else { "" };
+        let hint = if session.client.config.is_none() { "; give a valid config with -c FILE" } else { "" };
         return Err(usage(format!("there is no parquet or iceberg destination to search{hint}")));
     }
     if let Some(name) = &session.options.task {
@@ -105,10 +104,10 @@ fn chosen(session: &Session) -> Result<Table> {
     Ok(tables.swap_remove(at).2)
 }
 
-/// Each table with its task and name: those of the config, or without one those that the data folder knows of.
+/// Each table with its task and name: those of the config, or without a valid one those that the data folder knows of.
 fn tables(session: &Session) -> Result<Vec<(String, String, Table)>> {
     let mut tables = Vec::new();
-    let Some(path) = &session.options.config else {
+    let Some(config) = &session.client.config else {
         for task in session.inspect()?.tasks {
             for destination in task.destinations {
                 let folder = work_dir(&session.client.data_dir, &task.name, &destination.name);
@@ -119,7 +118,7 @@ fn tables(session: &Session) -> Result<Vec<(String, String, Table)>> {
         }
         return Ok(tables);
     };
-    for (task_name, task) in Config::load(path).or_usage()?.tasks.iter() {
+    for (task_name, task) in config.tasks.iter() {
         for (name, destination) in task.destinations.iter() {
             let table = match &destination.1 {
                 Kind::Parquet(config) => Table::Parquet(config.address.clone()),

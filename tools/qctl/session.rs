@@ -49,9 +49,22 @@ impl Session {
         Ok(inspection)
     }
 
+    /// As `inspect`, with only the destination that `--destination` names.
+    pub fn inspect_selected(&self) -> Result<Inspection> {
+        let mut inspection = self.inspect()?;
+        if let Some(name) = &self.options.destination {
+            inspection.tasks = self.narrow(inspection.tasks)?;
+            inspection.tasks.iter_mut().for_each(|task| task.destinations.retain(|to| to.name == *name));
+        }
+        Ok(inspection)
+    }
+
     /// The tasks that the options don't rule out.
     pub fn tasks(&self) -> Result<Vec<TaskReport>> {
-        let mut tasks = self.inspect()?.tasks;
+        self.narrow(self.inspect()?.tasks)
+    }
+
+    fn narrow(&self, mut tasks: Vec<TaskReport>) -> Result<Vec<TaskReport>> {
         if let Some(name) = &self.options.destination {
             choose("destination", Some(name), tasks.iter().flat_map(|task| &task.destinations).map(|to| &to.name))?;
             tasks.retain(|task| task.destinations.iter().any(|to| to.name == *name));

@@ -27,14 +27,14 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 /// Away from a terminal it prints one screen, with the rates over one interval.
 pub fn run(session: &Session, args: &Args) -> Result<()> {
     let (mut history, interval) = (History::default(), args.interval.0.max(SHORTEST_INTERVAL));
-    let first = session.inspect()?;
+    let first = session.inspect_selected()?;
     history.add(&first, Instant::now());
     if session.options.json {
         return crate::output::json(&first);
     }
     if !io::stdout().is_terminal() {
         std::thread::sleep(interval);
-        let second = session.inspect()?;
+        let second = session.inspect_selected()?;
         history.add(&second, Instant::now());
         return screen::lines(&second, &history, 0).iter().try_for_each(|line| Ok(writeln!(io::stdout(), "{line}")?));
     }
@@ -46,10 +46,10 @@ pub fn run(session: &Session, args: &Args) -> Result<()> {
 }
 
 fn watch(session: &Session, terminal: &mut DefaultTerminal, mut history: History, interval: Duration) -> Result<()> {
-    let (mut latest, mut next_at, mut scroll) = (session.inspect(), Instant::now() + interval, 0u16);
+    let (mut latest, mut next_at, mut scroll) = (session.inspect_selected(), Instant::now() + interval, 0u16);
     loop {
         if Instant::now() >= next_at {
-            latest = session.inspect().inspect(|inspection| history.add(inspection, Instant::now()));
+            latest = session.inspect_selected().inspect(|inspection| history.add(inspection, Instant::now()));
             next_at = Instant::now() + interval;
         }
         terminal.draw(|frame| {
