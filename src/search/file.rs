@@ -23,7 +23,8 @@ use crate::store::{Entry, Store};
 
 /// Enough for most footers, so that one request does.
 const TAIL_BYTES: u64 = 64 << 10;
-const BATCH_ROWS: usize = 2048;
+const BATCH_ROWS: i64 = 2048;
+const BATCH_BYTES: i64 = 4 << 20;
 
 /// A column whose one value is in the file's path.
 pub struct PathValue<'a> {
@@ -52,9 +53,18 @@ pub async fn read_group(
     metadata: &ArrowReaderMetadata,
     index: usize,
 ) -> Result<ParquetRecordBatchReader> {
-    let window = Window::read(store, file, metadata.metadata().row_group(index)).await?;
+    let group = metadata.metadata().row_group(index);
+    let window = Window::read(store, file, group).await?;
     let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(window, metadata.clone());
-    Ok(reader.with_row_groups(vec![index]).with_batch_size(BATCH_ROWS).build()?)
+    Ok(reader.with_row_groups(vec![index]).with_batch_size(batch_rows(group)).build()?)
+}
+
+/// Long lines compress so well that a fixed number of rows could take gigabytes once decoded.
+fn batch_rows(group: &RowGroupMetaData) -> usize {
+    let sizes =
+        group.columns().iter().map(|c| c.uncompressed_size().max(c.unencoded_byte_array_data_bytes().unwrap_or(0)));
+    let row_bytes = sizes.fold(0, i64::saturating_add) / group.num_rows().max(1);
+    (BATCH_BYTES / row_bytes.max(1)).clamp(1, BATCH_ROWS) as usize
 }
 
 impl Search {
@@ -146,5 +156,25 @@ impl ChunkReader for Window {
 
     fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
         self.bytes.get_bytes(self.offset(start)?, length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::ArrayRef;
+    use parquet::arrow::ArrowWriter;
+
+    use super::*;
+
+    #[test]
+    fn long_rows_are_decoded_a_few_at_a_time() {
+        let rows_at_once = |bytes: usize| {
+            let texts: ArrayRef = Arc::new(StringArray::from(vec!["x".repeat(bytes); 10]));
+            let batch = RecordBatch::try_from_iter([("a", texts)]).unwrap();
+            let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+            writer.write(&batch).unwrap();
+            batch_rows(writer.close().unwrap().row_group(0))
+        };
+        assert_eq!([100, 500_000].map(rows_at_once), [2048, 8]);
     }
 }

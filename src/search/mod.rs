@@ -12,7 +12,7 @@ mod select;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use arrow::array::RecordBatch;
 use regex::bytes::{Regex, RegexBuilder};
 use shipq_storage::{Block, Origin, Span};
@@ -70,6 +70,9 @@ pub struct Search {
     origin: Arc<Origin>,
     output: Output,
     output_failed: bool,
+    unreadable_files: u64,
+    /// Rows on which a pattern of the filter gave up.
+    untested_rows: u64,
     totals: Totals,
 }
 
@@ -86,6 +89,8 @@ impl Search {
             query,
             output,
             output_failed: false,
+            unreadable_files: 0,
+            untested_rows: 0,
             totals: Totals::default(),
         })
     }
@@ -98,9 +103,22 @@ impl Search {
         self.totals
     }
 
-    /// Whether the output has failed, so that there is no use in going on with other files.
-    pub fn has_failed(&self) -> bool {
-        self.output_failed
+    /// Names a file that could not be searched, so that the others still are. Fails if the fault is the output's.
+    pub fn pass_over(&mut self, file: &str, error: anyhow::Error) -> Result<()> {
+        if self.output_failed {
+            return Err(error);
+        }
+        tracing::error!("cannot search {file}: {error:#}");
+        self.unreadable_files += 1;
+        Ok(())
+    }
+
+    /// Fails if rows may be missing from the output.
+    pub fn finish(&self) -> Result<()> {
+        let (files, rows) = (self.unreadable_files, self.untested_rows);
+        ensure!(files == 0, "{files} of the files could not be searched, so rows may be missing");
+        ensure!(rows == 0, "a pattern in --where backtracks too much on {rows} of the rows, so they may be missing");
+        Ok(())
     }
 
     /// Names the column that `since_us` and `until_us` apply to, if it is not `_time`.
@@ -124,7 +142,8 @@ impl Search {
         if let Some(text) = &self.text {
             rows = select::by_text(batch, rows, text, unsearched)?;
         }
-        let (writer, mut data, mut spans) = (RowWriter::new(batch)?, Vec::new(), Vec::new());
+        let writer = RowWriter::new(batch.schema_ref().fields(), batch.columns())?;
+        let (mut data, mut spans) = (Vec::new(), Vec::new());
         for row in rows {
             let start = data.len();
             writer.write(row, &mut data)?;
@@ -134,11 +153,14 @@ impl Search {
         let block = Block::new(self.origin.clone(), NO_TIME, data, spans);
         let limit = self.query.limit.unwrap_or(u64::MAX);
         let mut written = Ok(());
-        self.worker.run(&block, |index, outcome| {
-            if let (Outcome::Keep(record), Ok(()), true) = (outcome, &written, self.totals.rows < limit) {
+        self.worker.run(&block, |index, outcome| match outcome {
+            _ if written.is_err() || self.totals.rows >= limit => {}
+            Outcome::Keep(record) => {
                 self.totals.rows += 1;
                 written = (self.output)(record, block.raw(index));
             }
+            Outcome::Filtered { .. } => {}
+            Outcome::Dead { .. } => self.untested_rows += 1,
         });
         written.inspect_err(|_| self.output_failed = true)?;
         Ok(if self.totals.rows < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })

@@ -85,7 +85,9 @@ fn bounds_of(chunk: &ColumnChunkMetaData) -> Option<Bounds<'_>> {
         (Statistics::Int64(range), None) if is_plain => whole(*range.min_opt()?, *range.max_opt()?),
         (Statistics::Int32(range), None) if is_plain => whole((*range.min_opt()?).into(), (*range.max_opt()?).into()),
         (Statistics::Double(range), None) => {
-            Bounds::Numbers(Number::Fractional(*range.min_opt()?), Number::Fractional(*range.max_opt()?))
+            // Old writers let NaN into the bounds, which then say nothing.
+            let number = |bound: Option<&f64>| bound.copied().filter(|bound| !bound.is_nan()).map(Number::Fractional);
+            Bounds::Numbers(number(range.min_opt())?, number(range.max_opt())?)
         }
         _ => return None,
     })

@@ -3,8 +3,9 @@
 use std::io::Write;
 
 use anyhow::Result;
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, StringArray, TimestampMicrosecondArray};
-use arrow::datatypes::DataType;
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, StringArray, TimestampMicrosecondArray};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::{DataType, Fields};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use serde_json::value::RawValue;
 
@@ -23,56 +24,90 @@ enum Values<'a> {
     Times(TimestampMicrosecondArray),
     Bare(ArrayFormatter<'a>),
     Quoted(ArrayFormatter<'a>),
+    Struct(RowWriter<'a>),
+    List(&'a OffsetBuffer<i32>, Box<ValueWriter<'a>>),
+    /// With its keys and its values.
+    Map(&'a OffsetBuffer<i32>, ArrayFormatter<'a>, Box<ValueWriter<'a>>),
 }
 
+/// Writes the columns of a batch, or the members of a struct.
 pub struct RowWriter<'a> {
-    columns: Vec<(&'a str, &'a ArrayRef, Values<'a>)>,
+    columns: Vec<(&'a str, ValueWriter<'a>)>,
 }
 
 impl<'a> RowWriter<'a> {
-    pub fn new(batch: &'a RecordBatch) -> Result<Self> {
+    pub fn new(fields: &'a Fields, arrays: &'a [ArrayRef]) -> Result<Self> {
         let mut columns = Vec::new();
-        for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        for (field, array) in fields.iter().zip(arrays) {
             let name = field.name().as_str();
-            let values = match field.data_type() {
-                DataType::Null => continue,
-                DataType::Utf8 if TEXT_COLUMNS.contains(&name) => Values::Text(array.as_string()),
-                DataType::Utf8 => Values::TextOrNested(array.as_string()),
-                DataType::Binary => Values::Bytes(array.as_binary()),
-                DataType::Timestamp(..) => Values::Times(as_micros(array)?),
-                kind if kind.is_numeric() || *kind == DataType::Boolean => {
-                    Values::Bare(ArrayFormatter::try_new(array, &FORMAT)?)
-                }
-                _ => Values::Quoted(ArrayFormatter::try_new(array, &FORMAT)?),
+            let writer = match array.as_string_opt().filter(|_| TEXT_COLUMNS.contains(&name)) {
+                Some(texts) => ValueWriter { array, values: Values::Text(texts) },
+                None => ValueWriter::new(array)?,
             };
-            columns.push((name, array, values));
+            columns.push((name, writer));
         }
         Ok(Self { columns })
     }
 
     /// NULLs are left out, as the fields were.
     pub fn write(&self, row: usize, out: &mut Vec<u8>) -> Result<()> {
-        out.push(b'{');
-        for (index, (name, _, values)) in self.columns.iter().filter(|(_, array, _)| array.is_valid(row)).enumerate() {
-            out.extend((index > 0).then_some(b','));
-            json::write_string(name, out);
-            out.push(b':');
-            values.write(row, out)?;
-        }
-        out.push(b'}');
-        Ok(())
+        let present = self.columns.iter().filter(|(_, writer)| !writer.is_null(row));
+        write_between(*b"{}", present, out, |(name, writer), out| writer.write_member(name, row, out))
     }
 }
 
-impl Values<'_> {
-    fn write(&self, row: usize, out: &mut Vec<u8>) -> Result<()> {
-        match self {
-            Self::TextOrNested(array) if is_nested(array.value(row)) => out.extend(array.value(row).as_bytes()),
-            Self::Text(array) | Self::TextOrNested(array) => json::write_string(array.value(row), out),
-            Self::Bytes(array) => Value::Bytes(array.value(row)).write_json(out),
-            Self::Times(array) => Value::Time(array.value(row)).write_json(out),
-            Self::Quoted(formatter) => json::write_string(&formatter.value(row).try_to_string()?, out),
-            Self::Bare(formatter) => {
+/// Writes the values of one array.
+pub struct ValueWriter<'a> {
+    array: &'a ArrayRef,
+    values: Values<'a>,
+}
+
+impl<'a> ValueWriter<'a> {
+    pub fn new(array: &'a ArrayRef) -> Result<Self> {
+        let formatter = |array: &'a ArrayRef| ArrayFormatter::try_new(array, &FORMAT);
+        let values = match array.data_type() {
+            DataType::Utf8 => Values::TextOrNested(array.as_string()),
+            DataType::Binary => Values::Bytes(array.as_binary()),
+            DataType::Timestamp(..) => Values::Times(as_micros(array)?),
+            DataType::Struct(fields) => Values::Struct(RowWriter::new(fields, array.as_struct().columns())?),
+            DataType::List(_) => {
+                let list = array.as_list();
+                Values::List(list.offsets(), Self::new(list.values())?.into())
+            }
+            DataType::Map(..) => {
+                let map = array.as_map();
+                Values::Map(map.offsets(), formatter(map.keys())?, Self::new(map.values())?.into())
+            }
+            kind if kind.is_numeric() || *kind == DataType::Boolean => Values::Bare(formatter(array)?),
+            _ => Values::Quoted(formatter(array)?),
+        };
+        Ok(Self { array, values })
+    }
+
+    fn is_null(&self, row: usize) -> bool {
+        match &self.values {
+            // A time too far off for microseconds has become NULL.
+            Values::Times(times) => times.is_null(row),
+            _ => self.array.is_null(row) || self.array.data_type().is_null(),
+        }
+    }
+
+    fn write_member(&self, name: &str, row: usize, out: &mut Vec<u8>) -> Result<()> {
+        json::write_string(name, out);
+        out.push(b':');
+        self.write(row, out)
+    }
+
+    pub fn write(&self, row: usize, out: &mut Vec<u8>) -> Result<()> {
+        let items = |offsets: &OffsetBuffer<i32>| offsets[row] as usize..offsets[row + 1] as usize;
+        match &self.values {
+            _ if self.is_null(row) => out.extend(b"null"),
+            Values::TextOrNested(array) if is_nested(array.value(row)) => out.extend(array.value(row).as_bytes()),
+            Values::Text(array) | Values::TextOrNested(array) => json::write_string(array.value(row), out),
+            Values::Bytes(array) => Value::Bytes(array.value(row)).write_json(out),
+            Values::Times(array) => Value::Time(array.value(row)).write_json(out),
+            Values::Quoted(formatter) => json::write_string(&formatter.value(row).try_to_string()?, out),
+            Values::Bare(formatter) => {
                 let start = out.len();
                 write!(out, "{}", formatter.value(row))?;
                 // JSON has no such numbers, and another writer's files may.
@@ -81,12 +116,35 @@ impl Values<'_> {
                     out.push(b'"');
                 }
             }
+            Values::Struct(members) => members.write(row, out)?,
+            Values::List(offsets, values) => {
+                write_between(*b"[]", items(offsets), out, |at, out| values.write(at, out))?
+            }
+            Values::Map(offsets, keys, values) => write_between(*b"{}", items(offsets), out, |at, out| {
+                values.write_member(&keys.value(at).try_to_string()?, at, out)
+            })?,
         }
         Ok(())
     }
 }
 
-fn is_nested(text: &str) -> bool {
+fn write_between<T>(
+    [opening, closing]: [u8; 2],
+    items: impl Iterator<Item = T>,
+    out: &mut Vec<u8>,
+    write: impl Fn(T, &mut Vec<u8>) -> Result<()>,
+) -> Result<()> {
+    out.push(opening);
+    for (index, item) in items.enumerate() {
+        out.extend((index > 0).then_some(b','));
+        write(item, out)?;
+    }
+    out.push(closing);
+    Ok(())
+}
+
+/// Whether the text is a JSON object or array that a row can hold as it is.
+pub fn is_nested(text: &str) -> bool {
     let openings = || text.bytes().filter(|byte| matches!(byte, b'{' | b'[')).count();
     text.starts_with(['{', '['])
         && !text.contains(['\n', '\r'])

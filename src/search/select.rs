@@ -3,10 +3,11 @@
 use anyhow::{Context, Result};
 use arrow::array::{Array, AsArray, RecordBatch, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, TimeUnit};
-use arrow::util::display::ArrayFormatter;
 use regex::bytes::Regex;
 
 use super::Query;
+use super::row::{ValueWriter, is_nested};
+use crate::record::json;
 
 /// They say where a record was collected: the name of a log file would match its every line.
 const ORIGIN_COLUMNS: [&str; 2] = ["_path", "_host"];
@@ -27,7 +28,7 @@ pub fn by_time(batch: &RecordBatch, column: &str, query: &Query) -> Result<Vec<u
     Ok((0..batch.num_rows()).filter(wanted).collect())
 }
 
-/// Those of `rows` that have `text` in a string or a number.
+/// Those of `rows` that have `text` in a string or a number, at any depth.
 pub fn by_text(
     batch: &RecordBatch,
     mut rows: Vec<usize>,
@@ -36,7 +37,7 @@ pub fn by_text(
 ) -> Result<Vec<usize>> {
     let could_be_number = text.as_str().bytes().all(|byte| byte.is_ascii_digit() || b"\\.-".contains(&byte));
     let mut found = vec![false; batch.num_rows()];
-    let mut printed = String::new();
+    let mut printed = Vec::new();
     for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
         if ORIGIN_COLUMNS.contains(&field.name().as_str()) || unsearched == Some(field.name()) {
             continue;
@@ -44,20 +45,31 @@ pub fn by_text(
         let present = rows.iter().copied().filter(|row| array.is_valid(*row));
         if let Some(strings) = array.as_string_opt::<i32>() {
             // One pass over all the values rules most columns out.
-            if text.is_match(strings.value_data()) {
-                present.for_each(|row| found[row] = found[row] || text.is_match(strings.value(row).as_bytes()));
+            if text.is_match(strings.value_data()) || memchr::memchr(b'\\', strings.value_data()).is_some() {
+                present.for_each(|row| found[row] = found[row] || holds(strings.value(row), text));
             }
         } else if let Some(bytes) = array.as_binary_opt::<i32>() {
             present.for_each(|row| found[row] = found[row] || text.is_match(bytes.value(row)));
-        } else if could_be_number && field.data_type().is_numeric() {
-            let formatter = ArrayFormatter::try_new(array, &Default::default())?;
+        } else if field.data_type().is_nested() || (could_be_number && field.data_type().is_numeric()) {
+            let writer = ValueWriter::new(array)?;
             for row in present {
                 printed.clear();
-                formatter.value(row).write(&mut printed)?;
-                found[row] |= text.is_match(printed.as_bytes());
+                writer.write(row, &mut printed)?;
+                found[row] |= holds(str::from_utf8(&printed)?, text);
             }
         }
     }
     rows.retain(|row| found[*row]);
     Ok(rows)
+}
+
+/// Nested JSON is stored as it was written, so `Zoë` may be spelled `Zo\u00eb` in it.
+fn holds(value: &str, text: &Regex) -> bool {
+    let unescaped = || {
+        let mut plain = String::with_capacity(value.len());
+        json::unescape(value, |part| plain.push_str(part));
+        plain
+    };
+    text.is_match(value.as_bytes())
+        || (value.contains('\\') && is_nested(value) && text.is_match(unescaped().as_bytes()))
 }

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::harness::readers::python;
 use crate::harness::{QCTL, Ran, Site, numbered_lines, seqs};
 use crate::parquet::{config, ship};
 
@@ -75,4 +76,37 @@ fn a_search_needs_no_config() {
         let ran = Ran::from(site.command(QCTL).args(["search", "--json", "line 19"]).args(place).output().unwrap());
         assert_eq!(seqs(&ran.exits(0).records()), [19]);
     }
+}
+
+#[test]
+fn text_is_found_however_nested_json_spells_it() {
+    let site = Site::with_config(&config("path: lake"));
+    site.write("in.log", concat!(r#"{"seq":0,"user":{"name":"Zo\u00eb","home":"C:\\tmp"}}"#, "\n"));
+    ship(&site, [json!({"seq": 1, "user": r"not JSON: Zo\u00eb"})]);
+    for args in [&["Zoë"][..], &["-i", "ZOË"], &[r"C:\tmp"]] {
+        assert_eq!(seqs(&search(&site, args).records()), [0], "{args:?}");
+    }
+}
+
+#[test]
+fn a_row_that_a_pattern_gives_up_on_is_not_left_out_silently() {
+    let site = Site::with_config(&config("path: lake"));
+    ship(&site, [json!({"seq": 0, "text": "aaa"}), json!({"seq": 1, "text": "a".repeat(60) + "!"})]);
+    let ran = site.qctl(&["search", "--json", "--where", r#"$text = "^(?=a)(a|aa)+$""#]);
+    assert_eq!(seqs(&ran.exits(1).says("1 of the rows").records()), [0]);
+}
+
+#[test]
+#[ignore = "needs readers"]
+fn another_writers_structs_lists_and_maps_are_searched_as_json() {
+    let site = Site::with_config(&config("path: lake"));
+    let script = "
+import pyarrow as pa, pyarrow.parquet as pq
+pq.write_table(pa.table({'seq': [0, 1], 'geo': [{'city': 'Oslo', 'at': [1.5, None]}, None], 'tags': [[], ['a\"b']],
+    'labels': pa.array([[('app', 'web')], []], pa.map_(pa.string(), pa.string()))}), sys.argv[1])
+emit(0)";
+    python(script, &[site.write("lake/theirs.parquet", "").to_str().unwrap()]);
+    let first = json!({"seq": 0, "geo": {"city": "Oslo", "at": [1.5, null]}, "tags": [], "labels": {"app": "web"}});
+    assert_eq!(search(&site, &["--where", "$geo.city == Oslo && $labels.app == web"]).records(), [first]);
+    assert_eq!(search(&site, &["a\"b"]).records(), [json!({"seq": 1, "tags": ["a\"b"], "labels": {}})]);
 }

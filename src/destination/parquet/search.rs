@@ -37,7 +37,6 @@ impl Address {
         // Without the schema file nothing is missed, only more is read.
         let partition = runtime().block_on(SchemaFile::load(&store)).ok().and_then(|schema| schema.time_partitioning());
         let time_level = partition.as_ref().and_then(PartitionConfig::time_column);
-        let mut unreadable = 0;
         for file in runtime().block_on(list(&store, partition.as_ref(), search.query()))? {
             let levels =
                 file.key.rsplit_once('/').map_or("", |(folder, _)| folder).split('/').filter_map(folders::parse);
@@ -46,17 +45,12 @@ impl Address {
             match search.scan_file(&store, &file, &path) {
                 Ok(flow) if flow.is_break() => break,
                 Ok(_) => {}
-                Err(error) if search.has_failed() => return Err(error),
                 // Retention got there first.
                 Err(_) if runtime().block_on(store.size(&file.key))?.is_none() => {}
-                Err(error) => {
-                    tracing::error!("cannot search {}: {error:#}", store.url(&file.key));
-                    unreadable += 1;
-                }
+                Err(error) => search.pass_over(&store.url(&file.key), error)?,
             }
         }
-        ensure!(unreadable == 0, "{unreadable} of the files could not be searched, so rows may be missing");
-        Ok(())
+        search.finish()
     }
 }
 
