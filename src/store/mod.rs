@@ -20,7 +20,6 @@ use std::sync::{Arc, Once};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
-use aws_config::SdkConfig;
 use aws_credential_types::provider::SharedCredentialsProvider;
 use bytes::Bytes;
 
@@ -86,16 +85,6 @@ impl Store {
         Self { location, s3: Arc::clone(&self.s3), orphan_search: Arc::new(Once::new()) }
     }
 
-    /// The store and key for an object's absolute path or URL, which need not be under this root.
-    pub fn locate(&self, url: &str) -> Result<(Self, String)> {
-        let location = Location::parse(url, Path::new("/"))?;
-        if let Some(key) = self.location.key_of(&location).filter(|key| !key.is_empty()) {
-            return Ok((self.clone(), key));
-        }
-        let (folder, name) = location.split().with_context(|| format!("{url} does not name a file"))?;
-        Ok((self.at(folder), name))
-    }
-
     pub fn location(&self) -> &Location {
         &self.location
     }
@@ -103,11 +92,6 @@ impl Store {
     /// The absolute path or `s3://` URL of a key.
     pub fn url(&self, key: &str) -> String {
         self.location.join(key).to_string()
-    }
-
-    /// The region and credentials in use, for signing requests to other AWS services.
-    pub async fn aws_config(&self) -> &SdkConfig {
-        self.s3.aws_config().await
     }
 
     pub async fn get(&self, key: &str) -> Result<Option<Object>> {

@@ -1,4 +1,4 @@
-//! The local store. `tests/e2e/s3.rs` covers S3, against a real server.
+//! The local store. `tests/e2e/s3` covers S3, against a real server.
 
 use std::fs;
 use std::io::Write;

@@ -8,7 +8,10 @@ use aws_config::profile::ProfileFileRegionProvider;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_s3::Client;
 use aws_sdk_s3::config::timeout::TimeoutConfig;
-use aws_sdk_s3::config::{Builder, RequestChecksumCalculation, ResponseChecksumValidation, SharedCredentialsProvider};
+use aws_sdk_s3::config::{
+    Builder, RequestChecksumCalculation, ResponseChecksumValidation, SharedCredentialsProvider,
+    StalledStreamProtectionConfig,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use tokio::sync::{OnceCell, Semaphore};
@@ -19,6 +22,7 @@ use crate::store::location::join_key;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(300);
 /// A request slower than this is taken for dead.
 const MIN_BYTES_PER_SECOND: u64 = 32 << 10;
 
@@ -62,7 +66,6 @@ fn checked_endpoint<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option
 pub struct Connection {
     options: S3Options,
     credentials: Option<SharedCredentialsProvider>,
-    aws_config: OnceCell<SdkConfig>,
     client: OnceCell<Client>,
     /// One permit for each MiB of staged data that uploads hold in memory.
     pub(super) memory: Semaphore,
@@ -71,7 +74,7 @@ pub struct Connection {
 impl Connection {
     pub fn new(options: S3Options, credentials: Option<SharedCredentialsProvider>) -> Self {
         let memory = Semaphore::new(MEMORY_MIB as usize);
-        Self { options, credentials, aws_config: OnceCell::new(), client: OnceCell::new(), memory }
+        Self { options, credentials, client: OnceCell::new(), memory }
     }
 
     pub fn options(&self) -> &S3Options {
@@ -82,19 +85,15 @@ impl Connection {
         Remote { connection: self, bucket, key: join_key(prefix, key) }
     }
 
-    pub async fn aws_config(&self) -> &SdkConfig {
-        let load = || {
+    pub(super) async fn client(&self) -> &Client {
+        let connect = || async {
             let mut loader = aws_config::defaults(BehaviorVersion::latest()).region(self.region());
             if let Some(credentials) = &self.credentials {
                 loader = loader.credentials_provider(credentials.clone());
             }
-            Box::pin(loader.timeout_config(timeouts(REPLY_TIMEOUT)).load())
+            self.build_client(&Box::pin(loader.timeout_config(timeouts(REPLY_TIMEOUT)).load()).await)
         };
-        self.aws_config.get_or_init(load).await
-    }
-
-    pub(super) async fn client(&self) -> &Client {
-        self.client.get_or_init(|| async { self.build_client(self.aws_config().await) }).await
+        self.client.get_or_init(connect).await
     }
 
     fn region(&self) -> RegionProviderChain {
@@ -110,12 +109,14 @@ impl Connection {
     }
 
     fn build_client(&self, aws_config: &SdkConfig) -> Client {
-        let custom = self.options.endpoint.is_some() || aws_config.endpoint_url().is_some();
-        let mut config = Builder::from(aws_config).force_path_style(self.options.path_style.unwrap_or(custom));
+        let for_s3 = self.options.endpoint.clone().or_else(|| std::env::var("AWS_ENDPOINT_URL_S3").ok());
+        let custom = for_s3.as_deref().or(aws_config.endpoint_url());
+        let mut config =
+            Builder::from(aws_config).force_path_style(self.options.path_style.unwrap_or(custom.is_some()));
         if let Some(endpoint) = &self.options.endpoint {
             config = config.endpoint_url(endpoint);
         }
-        if custom {
+        if custom.is_some_and(|endpoint| !is_aws(endpoint)) {
             // Many compatible stores reject the newer checksums. The signature's SHA-256 still covers each body.
             config = config
                 .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
@@ -123,6 +124,19 @@ impl Connection {
         }
         Client::from_conf(config.build())
     }
+}
+
+/// A regional, FIPS or VPC endpoint of AWS itself, where a bucket with Object Lock takes no upload without a checksum.
+fn is_aws(endpoint: &str) -> bool {
+    let is_theirs = |host: &str| host.trim_end_matches(".cn").ends_with(".amazonaws.com");
+    url::Url::parse(endpoint).is_ok_and(|url| url.host_str().is_some_and(is_theirs))
+}
+
+/// Joining parts can take minutes, in which S3 sends only a space now and then. The SDK would take that for a stall.
+pub(super) fn timeout_for_joining(parts: usize) -> Builder {
+    let limit = JOIN_TIMEOUT + Duration::from_secs(parts as u64);
+    let timeouts = timeouts(limit).into_builder().operation_attempt_timeout(limit).build();
+    Builder::new().timeout_config(timeouts).stalled_stream_protection(StalledStreamProtectionConfig::disabled())
 }
 
 /// The SDK's read timeout runs while the body is sent, so it has to grow with the body.
@@ -133,4 +147,22 @@ pub(super) fn timeout_for(body_bytes: usize) -> Builder {
 
 fn timeouts(reply: Duration) -> TimeoutConfig {
     TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).read_timeout(reply).build()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_other_stores_than_aws_go_without_checksums() {
+        let sends_checksums = |endpoint: &str| {
+            let connection = Connection::new(S3Options { endpoint: Some(endpoint.into()), ..Default::default() }, None);
+            let aws = SdkConfig::builder().behavior_version(BehaviorVersion::latest()).build();
+            connection.build_client(&aws).config().request_checksum_calculation()
+                != Some(&RequestChecksumCalculation::WhenRequired)
+        };
+        assert!(sends_checksums("https://s3-fips.us-east-1.amazonaws.com"));
+        assert!(sends_checksums("https://s3.cn-north-1.amazonaws.com.cn"));
+        assert!(!sends_checksums("https://s3.amazonaws.com.example.com:9000"));
+    }
 }

@@ -24,14 +24,25 @@ impl Failure {
         self.code.as_deref() == Some(code)
     }
 
+    /// The last step of an upload in parts can report this in the body of a 200.
+    pub fn is_precondition(&self) -> bool {
+        self.is_status(412) || self.is_code("PreconditionFailed")
+    }
+
     /// A conditional write found another object there, or another write under way.
     pub fn lost_race(&self) -> bool {
-        self.is_status(412) || self.is_code("ConditionalRequestConflict")
+        self.is_precondition() || self.is_code("ConditionalRequestConflict")
     }
 
     pub fn is_unsupported(&self) -> bool {
         self.is_status(501)
     }
+}
+
+/// A 200 alone proves nothing: any web server gives one, and so does S3 before it has joined an upload's parts.
+pub(super) fn confirm_stored(e_tag: Option<&str>) -> Result<(), Failure> {
+    let text = "the reply has no ETag, so the object may not be stored; is `s3.endpoint` an S3 server?";
+    e_tag.map(drop).ok_or_else(|| Failure { status: None, code: None, text: text.into() })
 }
 
 pub fn is_forbidden(error: &anyhow::Error) -> bool {

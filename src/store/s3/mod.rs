@@ -17,8 +17,8 @@ use percent_encoding::percent_decode_str;
 
 pub(super) use connection::Connection;
 pub use connection::S3Options;
-use failure::Failure;
 pub(super) use failure::is_forbidden;
+use failure::{Failure, confirm_stored};
 pub(super) use upload::Upload;
 
 use super::{Entry, Object, Version};
@@ -92,8 +92,8 @@ impl Remote<'_> {
     ) -> Result<(), Failure> {
         let timeout = connection::timeout_for(bytes.len());
         let request = self.connection.client().await.put_object().bucket(self.bucket).key(&self.key);
-        adjust(request.body(bytes.into())).customize().config_override(timeout).send().await?;
-        Ok(())
+        let reply = adjust(request.body(bytes.into())).customize().config_override(timeout).send().await?;
+        confirm_stored(reply.e_tag())
     }
 
     /// Keys are relative to this prefix.

@@ -10,8 +10,8 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::SemaphorePermit;
 
-use super::connection::timeout_for;
-use super::{Failure, Remote};
+use super::connection::{timeout_for, timeout_for_joining};
+use super::{Failure, Remote, confirm_stored};
 use crate::store::local;
 
 const MIB: u64 = 1 << 20;
@@ -58,10 +58,12 @@ impl Upload<'_> {
 
     /// An earlier try may have landed, and a store that then refuses the body may do so by closing the connection.
     async fn forgive_if_arrived(&self, error: anyhow::Error) -> Result<()> {
-        let exists = error.downcast_ref().is_some_and(|failure: &Failure| failure.is_status(412));
+        let exists = error.downcast_ref().is_some_and(Failure::is_precondition);
         match self.remote.is_from(self.batch).await {
             Ok(Some(true)) => Ok(()),
-            Ok(Some(false)) => bail!("an object with other content is named {}; move it away", self.remote.key),
+            Ok(Some(false)) => {
+                Err(error.context(format!("an object with other content is named {}; move it away", self.remote.key)))
+            }
             // Credentials that may only write can't look. Keys are unique, so the object is an earlier try's.
             Err(failure) if exists && failure.is_status(403) => Ok(()),
             _ => Err(error),
@@ -113,10 +115,11 @@ impl Upload<'_> {
         let parts: Vec<_> = stream::iter(parts).buffered(PARALLEL_PARTS).try_collect().await?;
         let client = self.remote.connection.client().await;
         let request = client.complete_multipart_upload().bucket(self.remote.bucket).key(&self.remote.key);
+        let timeout = timeout_for_joining(parts.len());
         let parts = CompletedMultipartUpload::builder().set_parts(Some(parts)).build();
         let request = request.upload_id(id).multipart_upload(parts).set_if_none_match(if_none_match);
-        request.send().await.map_err(Failure::from)?;
-        Ok(())
+        let reply = request.customize().config_override(timeout).send().await.map_err(Failure::from)?;
+        Ok(confirm_stored(reply.e_tag())?)
     }
 
     async fn send_part(

@@ -72,3 +72,13 @@ pub fn http_get(address: &str, path: &str) -> (u16, String) {
     stream.read_to_string(&mut reply).unwrap();
     (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.to_owned())
 }
+
+/// Serves `router` on a free port until the tests end, and returns its URL.
+pub fn serve(router: axum::Router) -> String {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    shipq::stop::runtime()
+        .spawn(async move { axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), router).await });
+    url
+}

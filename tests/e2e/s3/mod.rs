@@ -1,4 +1,5 @@
 //! S3, with MinIO as the server.
 
 mod daemon;
+mod replies;
 mod store;
