@@ -4,12 +4,11 @@ use std::io::{self, Write};
 
 use anyhow::{Result, bail, ensure};
 use async_compression::Level;
-use async_compression::tokio::write::{BzEncoder, GzipEncoder, ZstdEncoder};
-use async_compression::zstd::CParameter;
+use async_compression::tokio::write::{BzEncoder, GzipEncoder};
 use futures::executor::block_on;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 
 use super::lzop;
 
@@ -89,7 +88,7 @@ impl Codec {
         }
     }
 
-    /// Replaces `block` with the compressed form of `text`.
+    /// Replaces `block` with the compressed form of `text`. The encoders write to memory, so no future ever waits.
     pub fn compress(self, text: &[u8], block: &mut Vec<u8>) -> io::Result<Digest> {
         let level = Level::Precise(self.level);
         let mut digest = Digest::default();
@@ -106,10 +105,16 @@ impl Codec {
                 digest.bytes = text.len() as u64;
             }
             Compression::Zstd => {
-                let checksum = [CParameter::checksum_flag(true)];
-                write_stream(ZstdEncoder::with_quality_and_params(block, level, &checksum), text)?;
+                // Told the size, zstd fits its tables to it. For a stream it clears 80 MB a block at level 19.
+                let mut compressor = zstd::bulk::Compressor::new(self.level)?;
+                compressor.include_checksum(true)?;
+                block.reserve(zstd::zstd_safe::compress_bound(text.len()));
+                compressor.compress_to_buffer(text, block)?;
             }
-            Compression::Bzip2 => write_stream(BzEncoder::with_quality(block, level), text)?,
+            Compression::Bzip2 => {
+                let mut encoder = BzEncoder::with_quality(block, level);
+                block_on(async { encoder.write_all(text).await.and(encoder.shutdown().await) })?;
+            }
             Compression::Snappy => {
                 let mut encoder = snap::write::FrameEncoder::new(block);
                 encoder.write_all(text).and_then(|()| encoder.flush())?;
@@ -130,14 +135,6 @@ impl Codec {
             _ => Vec::new(),
         }
     }
-}
-
-/// The encoder writes to memory, so the future never waits.
-fn write_stream(mut encoder: impl AsyncWrite + Unpin, text: &[u8]) -> io::Result<()> {
-    block_on(async {
-        encoder.write_all(text).await?;
-        encoder.shutdown().await
-    })
 }
 
 #[cfg(test)]
@@ -170,5 +167,12 @@ mod tests {
         for (compression, level) in [(Compression::Gzip, 10), (Compression::Zstd, 0), (Compression::Snappy, 1)] {
             assert!(Codec::new(compression, Some(level)).is_err());
         }
+    }
+
+    #[test]
+    fn zstd_is_told_the_size_of_a_block() {
+        let mut block = Vec::new();
+        Codec::new(Compression::Zstd, Some(19)).unwrap().compress(b"a line", &mut block).unwrap();
+        assert_eq!(zstd::zstd_safe::get_frame_content_size(&block).ok(), Some(Some(6)));
     }
 }

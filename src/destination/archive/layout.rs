@@ -15,7 +15,7 @@ use super::file_date::DatePattern;
 use crate::config::Anchored;
 use crate::deliver::Refusal;
 use crate::record::{FieldPath, Record, Value};
-use crate::store::{Location, MAX_NAME_BYTES};
+use crate::store::{Location, MAX_KEY_BYTES, MAX_NAME_BYTES};
 use crate::template::{Escape, Part, Piece, Template};
 use crate::time::{SECOND_US, Strftime, Zone};
 
@@ -54,6 +54,10 @@ impl ArchivePath {
             "`..` can't follow a field or a time"
         );
         let root = Location::parse(if fixed.is_empty() { "." } else { fixed }, &path.base)?;
+        ensure!(
+            root.max_key_bytes() >= MAX_NAME_BYTES,
+            "the prefix leaves no room for a name in S3's keys of {MAX_KEY_BYTES} bytes"
+        );
         Ok(Self { root, root_bytes: fixed.len(), template })
     }
 
@@ -236,6 +240,7 @@ mod tests {
             assert_eq!(path(text).unwrap().root().to_string(), root);
         }
         assert!(path("s3://logs-{_host}/a").unwrap_err().to_string().contains("bucket"));
+        assert_eq!([768, 769].map(|bytes| path(&format!("s3://logs/{}/%Y", "p".repeat(bytes))).is_ok()), [true, false]);
         assert!(path("../out/{_host}").is_ok() && path("out/{_host}/../a").is_err());
     }
 
