@@ -12,7 +12,7 @@ use super::layout::{Layout, Route};
 use super::partition::{self, MINUTE_US};
 use super::slot::{Feed, Slot};
 use super::write::{Runs, Shape};
-use super::{PartitionBy, PartitionConfig};
+use super::{PartitionBy, PartitionConfig, fold_case};
 use crate::deliver::{Encoder, Refusal};
 use crate::record::{Field, Key, KeyCache, Record, Value, json};
 
@@ -328,7 +328,11 @@ impl Encoder for RowEncoder<'_> {
 #[inline]
 fn without_disabled<'v>(disabled: &[&str], name: &str, value: Value<'v>, arena: &'v Bump) -> Value<'v> {
     let Value::Json(text) = value else { return value };
-    let inner = disabled.iter().filter_map(|field| field.strip_prefix(name)?.strip_prefix('.'));
+    // Every spelling of a key goes to the same column.
+    let inner = disabled.iter().filter_map(|field| {
+        let (outer, inner) = field.split_at_checked(name.len())?;
+        inner.strip_prefix('.').filter(|_| outer == name || fold_case(outer) == fold_case(name))
+    });
     Value::Json(inner.fold(text, |text, path| json::edit(text, path, arena, &mut |_| None)))
 }
 

@@ -96,15 +96,18 @@ impl Lane {
 
     fn settle(&mut self, row: u32, fit: Fit, layout: &Layout<'_>) -> Result<(), Misfit> {
         let is_text = matches!(self.shape.kind, ColumnType::String | ColumnType::Binary);
-        let misfit =
-            if fit != Fit::None && self.is_source && is_text && !layout.partitioner.accepts(self.cells.last_value()) {
-                self.cells.undo(row);
-                Misfit::Other("has a value that cannot name a partition")
-            } else if fit == Fit::Exact {
-                return Ok(());
-            } else {
-                Misfit::Type(self.shape.kind)
-            };
+        let misfit = if fit != Fit::None
+            && self.is_source
+            && is_text
+            && !layout.partitioner.accepts(&self.name, self.cells.last_value())
+        {
+            self.cells.undo(row);
+            Misfit::Other("has a value that cannot name a partition")
+        } else if fit == Fit::Exact {
+            return Ok(());
+        } else {
+            Misfit::Type(self.shape.kind)
+        };
         if self.put_fallback(row, layout.now_us) { Ok(()) } else { Err(misfit) }
     }
 

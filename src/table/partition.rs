@@ -109,7 +109,7 @@ pub trait Partitioner: Send + Sync {
     }
 
     /// Whether a source may have this text. Text that it may not have is a mismatch.
-    fn accepts(&self, _text: &[u8]) -> bool {
+    fn accepts(&self, _source: &str, _text: &[u8]) -> bool {
         true
     }
 }

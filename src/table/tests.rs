@@ -101,7 +101,7 @@ impl Rig {
             Ok(self.columns.clone())
         })?;
         let mut written = Written { files: Vec::new(), rows: Vec::new(), refused: input.refused, passes: input.passes };
-        while let Some(file) = encoded.next_file()? {
+        while let Some(file) = encoded.next_file() {
             let mut bytes = Vec::new();
             written.files.push((file.partition.clone(), file.write(&mut bytes)?));
             written.rows.extend(read_rows(bytes.into()));
@@ -280,6 +280,13 @@ fn columns_map_rename_and_hide_fields() {
                           "_parsed_user": "5", "_parsed_rescued": "1"});
     assert_eq!(rig.write([line]).rows, [expected]);
     assert!(rig.schema().contains("never:int"));
+}
+
+#[test]
+fn a_nested_field_stays_out_under_any_spelling_of_its_column() {
+    let mut rig = Rig::new("columns: {details.token: {enabled: false}}");
+    let written = rig.write([r#"{"details":{"token":"t"}}"#, r#"{"Details":{"token":"t"}}"#]);
+    assert_eq!(written.rows, [json!({"details": "{}"}), json!({"details": "{}"})]);
 }
 
 #[test]

@@ -111,9 +111,9 @@ fn a_hostile_partition_value_stays_in_its_folder_and_is_not_lost() {
         "/",
         "..",
         "a=b/c\\d%2F?*",
-        "",
         "NULL",
         " \n\t支付",
+        "",
         "__HIVE_DEFAULT_PARTITION__",
         &long,
     ];
@@ -128,7 +128,7 @@ emit(ds.dataset(sys.argv[1], partitioning='hive').to_table(['seq', 'service', '_
     assert_eq!(by_pyarrow, json!(select(&site, "seq, service, _rescued, _parsed_dt")));
     for (seq, value) in values.iter().enumerate() {
         let (service, rescued) =
-            if seq < 8 { (Some(value), None) } else { (None, Some(json!({"service": value}).to_string())) };
+            if seq < 7 { (Some(value), None) } else { (None, Some(json!({"service": value}).to_string())) };
         assert_eq!(by_pyarrow[seq], json!({"seq": seq, "service": service, "_rescued": rescued, "_parsed_dt": "mine"}));
     }
 }

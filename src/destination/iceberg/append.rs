@@ -83,10 +83,7 @@ impl Append {
         }
     }
 
-    pub async fn commit(&self, client: &Client, is_retry: bool) -> Result<()> {
-        let Some(mut table) = client.find().await? else {
-            return Err(anyhow!("the table {} is gone", client.name).context(Restage));
-        };
+    pub async fn commit(&self, client: &Client, mut table: Table, is_retry: bool) -> Result<()> {
         if self.is_committed(&table.metadata)? {
             return Ok(());
         }

@@ -1,6 +1,5 @@
 //! A table's files, reached by the absolute locations that Iceberg's metadata holds, and the names we give them.
 
-use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -50,9 +49,18 @@ pub fn is_inside(folder: &str, location: &str) -> bool {
 }
 
 pub fn data_folder(table: &TableMetadata) -> String {
-    match table.properties().get("write.data.path") {
-        Some(path) => path.trim_end_matches('/').to_owned(),
-        None => format!("{}/data", table.location()),
+    folder_of(table, "data")
+}
+
+pub fn metadata_folder(table: &TableMetadata) -> String {
+    folder_of(table, "metadata")
+}
+
+fn folder_of(table: &TableMetadata, kind: &str) -> String {
+    let path = table.properties().get(&format!("write.{kind}.path")).map(|path| path.trim_end_matches('/'));
+    match path.filter(|path| !path.is_empty()).unwrap_or(kind) {
+        path if path.starts_with('/') || url::Url::parse(path).is_ok() => path.to_owned(),
+        relative => format!("{}/{relative}", table.location()),
     }
 }
 
@@ -61,52 +69,76 @@ pub fn is_set(table: &TableMetadata, property: &str) -> Option<bool> {
     table.properties().get(property).map(|value| value.eq_ignore_ascii_case("true"))
 }
 
+/// The item with the longest prefix of what is in `folder`.
+pub fn most_specific<'a, T>(items: impl Iterator<Item = (&'a String, T)>, folder: &str) -> Option<T> {
+    let plain = |url: &str| url.replacen("s3a://", "s3://", 1).replacen("s3n://", "s3://", 1);
+    let folder = plain(folder) + "/";
+    let items = items.map(|(prefix, item)| (plain(prefix), item)).filter(|(prefix, _)| folder.starts_with(prefix));
+    items.max_by_key(|(prefix, _)| prefix.len()).map(|(_, item)| item)
+}
+
+/// What a REST catalog says about reaching the locations that start with `prefix`. The config's options come first.
+#[derive(Clone, PartialEq)]
+pub struct Access {
+    pub prefix: String,
+    pub options: S3Options,
+    pub keys: Option<Credentials>,
+}
+
+type Granted = Arc<[(Access, Store)]>;
+
 /// The S3 client's futures are boxed: nested in ours, they would overflow a thread's stack in debug builds.
 #[derive(Clone)]
 pub struct Files {
     store: Store,
     options: S3Options,
-    /// The client for the last credentials that the catalog handed out: making one is slow.
-    vended: Arc<Mutex<Option<(Credentials, Store)>>>,
+    granted: Granted,
+    /// What the catalog granted last, to any clone: making a client is slow.
+    last_granted: Arc<Mutex<Granted>>,
 }
 
 impl Files {
     pub fn new(options: S3Options) -> Self {
-        Files { store: Store::new(Location::Local("/".into()), options.clone()), options, vended: Arc::default() }
+        let store = Store::new(Location::Local("/".into()), options.clone());
+        Files { store, options, granted: Arc::default(), last_granted: Arc::default() }
     }
 
-    /// The same, with the S3 credentials among a REST catalog's storage properties, if there are any.
-    pub fn vended(self, properties: &HashMap<String, String>) -> Self {
-        let get = |key: &str| properties.get(key).cloned();
-        let Some((id, secret)) = get("s3.access-key-id").zip(get("s3.secret-access-key")) else { return self };
-        let keys = Credentials::new(id, secret, get("s3.session-token"), None, "catalog");
-        let known = self.vended.lock().take().filter(|(last, _)| *last == keys);
-        let store = known.map(|(_, store)| store).unwrap_or_else(|| {
-            let S3Options { endpoint, region, path_style } = self.options.clone();
-            let options = S3Options {
-                endpoint: endpoint.or_else(|| get("s3.endpoint")),
-                region: region.or_else(|| get("client.region")).or_else(|| get("s3.region")),
-                path_style: path_style.or_else(|| get("s3.path-style-access")?.parse().ok()),
-            };
-            Store::new(self.store.location().clone(), options)
-                .with_credentials(SharedCredentialsProvider::new(keys.clone()))
-        });
-        *self.vended.lock() = Some((keys, store.clone()));
-        Files { store, ..self }
+    /// The same files, reached as a catalog says.
+    pub fn with_access(&self, accesses: Vec<Access>) -> Self {
+        let mut last = self.last_granted.lock();
+        let connect = |access: Access| {
+            let known = last.iter().find(|(known, _)| *known == access).cloned();
+            known.unwrap_or_else(|| (access.clone(), self.connect(access)))
+        };
+        let granted: Granted = accesses.into_iter().map(connect).collect();
+        *last = granted.clone();
+        Files { granted, ..self.clone() }
+    }
+
+    fn connect(&self, Access { options: theirs, keys, .. }: Access) -> Store {
+        let ours = self.options.clone();
+        let options = S3Options {
+            endpoint: ours.endpoint.or(theirs.endpoint),
+            region: ours.region.or(theirs.region),
+            path_style: ours.path_style.or(theirs.path_style),
+        };
+        let store = Store::new(self.store.location().clone(), options);
+        keys.into_iter().map(SharedCredentialsProvider::new).fold(store, Store::with_credentials)
     }
 
     pub fn at(&self, folder: &Location) -> Store {
-        self.store.at(folder.clone())
+        let granted = most_specific(self.granted.iter().map(|(access, store)| (&access.prefix, store)), &url(folder));
+        granted.unwrap_or(&self.store).at(folder.clone())
     }
 
     pub fn folder(&self, url: &str) -> Result<Store> {
-        Ok(self.store.at(parse(url)?))
+        Ok(self.at(&parse(url)?))
     }
 
     /// The file's folder, and its name there.
     pub fn object(&self, location: &str) -> Result<(Store, String)> {
         let (folder, name) = parse(location)?.split().with_context(|| format!("{location} does not name a file"))?;
-        Ok((self.store.at(folder), name))
+        Ok((self.at(&folder), name))
     }
 
     pub async fn read(&self, location: &str) -> Result<Bytes> {

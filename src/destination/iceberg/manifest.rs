@@ -14,8 +14,8 @@ use iceberg::spec::{
 use parking_lot::Mutex;
 
 use super::catalog::Table;
-use super::files;
 use super::snapshot::Tally;
+use super::{files, promote};
 
 /// About 4 MB for each of the two caches.
 const CACHED_ITEMS: usize = 10_000;
@@ -48,7 +48,7 @@ impl NewManifest {
     /// The entry for a manifest list, and the bytes to store at the location that it names.
     pub async fn finish(self, table: &TableMetadata) -> Result<(ManifestFile, Bytes)> {
         let mut manifest = self.writer.write_manifest_file().await?;
-        manifest.manifest_path = format!("{}/{}-m0.avro", table.metadata_location()?, files::unique_name());
+        manifest.manifest_path = format!("{}/{}-m0.avro", files::metadata_folder(table), files::unique_name());
         Ok((manifest, self.memory.new_input(IN_MEMORY)?.read().await?))
     }
 }
@@ -111,9 +111,10 @@ pub async fn live_entries(table: &Table, manifest: &ManifestFile) -> Result<Vec<
             entry.sequence_number.get_or_insert(manifest.sequence_number);
             entry.file_sequence_number.get_or_insert(manifest.sequence_number);
         }
-        entry
+        entry.data_file = promote::partition(&table.metadata, manifest.partition_spec_id, entry.data_file)?;
+        Ok(entry)
     };
-    Ok(live.map(inherit).collect())
+    live.map(inherit).collect()
 }
 
 /// What maintenance needs to know of a data or delete file: an entry without its bulky statistics.

@@ -11,6 +11,7 @@ mod files;
 mod maintain;
 mod manifest;
 mod partition;
+mod promote;
 mod read;
 mod scan;
 mod schema;

@@ -14,7 +14,8 @@ use crate::time::DAY_US;
 
 /// Folder names are only for people: the manifest holds the real values.
 const MAX_FOLDER_CHARS: usize = 64;
-const MAX_FOLDERS: usize = 8;
+/// No further folder starts past this, which leaves most of an S3 key to the table's location.
+const MAX_FOLDERS_BYTES: usize = 256;
 /// A partition value is copied whole into the manifest list of every snapshot.
 const MAX_VALUE_BYTES: usize = 1024;
 
@@ -25,8 +26,6 @@ pub struct Spec {
     /// Of each field that isn't void.
     sources: Vec<String>,
     transforms: Vec<Transform>,
-    /// Whether some text is bucketed or truncated, and so may be of any length.
-    shortens_text: bool,
 }
 
 impl Spec {
@@ -48,8 +47,6 @@ impl Spec {
             );
             spec.sources.push(source.name.clone());
             spec.transforms.push(transform);
-            spec.shortens_text |=
-                transform != Transform::Identity && matches!(kind, ColumnType::String | ColumnType::Binary);
         }
         Ok(spec)
     }
@@ -78,8 +75,9 @@ impl Partitioner for Spec {
         &self.sources
     }
 
-    fn accepts(&self, text: &[u8]) -> bool {
-        self.shortens_text || text.len() <= MAX_VALUE_BYTES
+    fn accepts(&self, source: &str, text: &[u8]) -> bool {
+        let mut fields = self.sources.iter().zip(&self.transforms);
+        text.len() <= MAX_VALUE_BYTES || !fields.any(|(name, kind)| name == source && *kind == Transform::Identity)
     }
 
     fn transform(&self, field: usize, values: ArrayRef) -> Result<ArrayRef> {
@@ -98,7 +96,10 @@ pub fn new_file_key(table: &TableMetadata, partition: &Struct) -> String {
     let kinds = table.default_partition_type().fields();
     let fields = table.default_partition_spec().fields().iter().zip(kinds).zip(partition.iter());
     let mut key = String::new();
-    for ((field, kind), value) in fields.take(MAX_FOLDERS) {
+    for ((field, kind), value) in fields {
+        if key.len() > MAX_FOLDERS_BYTES {
+            break;
+        }
         let value = field.transform.to_human_string(&kind.field_type, value);
         key += &format!("{}={}/", folder_text(&field.name), folder_text(&value));
     }
@@ -141,5 +142,14 @@ mod tests {
     fn a_value_stays_one_plain_folder_name() {
         assert_eq!(folder_text("../a b/%2F#é"), ".._a_b__2F__");
         assert_eq!(folder_text(&"x".repeat(999)).len(), MAX_FOLDER_CHARS);
+    }
+
+    #[test]
+    fn only_text_that_is_kept_whole_has_a_limit() {
+        let (sources, transforms) =
+            (vec!["app".into(), "user".into()], vec![Transform::Identity, Transform::Bucket(4)]);
+        let spec = Spec { sources, transforms, ..Spec::default() };
+        let cases = [("app", 1024), ("app", 1025), ("user", 1025)];
+        assert_eq!(cases.map(|(source, bytes)| spec.accepts(source, &vec![b'x'; bytes])), [true, false, true]);
     }
 }

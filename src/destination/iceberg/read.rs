@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow::datatypes::DataType;
 use iceberg::spec::{NameMapping, TableMetadata};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader};
@@ -21,6 +21,8 @@ pub struct ParquetFile {
     metadata: ArrowReaderMetadata,
     /// The position of each top-level column.
     positions: HashMap<i32, usize>,
+    /// For columns that the file lacks, the one value that all its rows have.
+    pub constants: HashMap<i32, ArrayRef>,
 }
 
 impl ParquetFile {
@@ -37,7 +39,7 @@ impl ParquetFile {
             if info.has_id() { Some(info.id()) } else { mapped_id(&table.metadata, info.name()) }
         };
         let positions = columns.enumerate().filter_map(|(position, info)| Some((id(info)?, position))).collect();
-        Ok(ParquetFile { store, entry, metadata, positions })
+        Ok(ParquetFile { store, entry, metadata, positions, constants: HashMap::new() })
     }
 
     pub fn groups(&self) -> &[RowGroupMetaData] {
@@ -57,16 +59,24 @@ impl ParquetFile {
         self.positions.keys().copied()
     }
 
-    /// A column of a batch from [`Self::read_group`], as the file has it.
-    pub fn stored<'b>(&self, batch: &'b RecordBatch, id: i32) -> Option<&'b ArrayRef> {
-        batch.columns().get(*self.positions.get(&id)?)
+    pub fn has(&self, id: i32) -> bool {
+        self.positions.contains_key(&id) || self.constants.contains_key(&id)
+    }
+
+    /// A column of a batch from [`Self::read_group`], of the type that the file has for it.
+    pub fn stored(&self, batch: &RecordBatch, id: i32) -> Result<Option<ArrayRef>> {
+        if let Some(position) = self.positions.get(&id) {
+            return Ok(batch.columns().get(*position).cloned());
+        }
+        let repeated = |value| arrow::compute::take(value, &UInt32Array::from_value(0, batch.num_rows()), None);
+        Ok(self.constants.get(&id).map(|value| repeated(value.as_ref())).transpose()?)
     }
 
     /// The same as `kind`, to which the column may have been widened since. All NULL if the file lacks it.
     pub fn column(&self, batch: &RecordBatch, id: i32, kind: &DataType) -> Result<ArrayRef> {
-        let Some(stored) = self.stored(batch, id) else { return Ok(new_null_array(kind, batch.num_rows())) };
+        let Some(stored) = self.stored(batch, id)? else { return Ok(new_null_array(kind, batch.num_rows())) };
         let exact = arrow::compute::CastOptions { safe: false, ..Default::default() };
-        Ok(arrow::compute::cast_with_options(stored, kind, &exact)?)
+        Ok(arrow::compute::cast_with_options(&stored, kind, &exact)?)
     }
 }
 

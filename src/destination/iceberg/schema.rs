@@ -144,7 +144,13 @@ pub fn check_format(table: &TableMetadata) -> Result<()> {
     for field in table.partition_specs_iter().flat_map(|spec| spec.fields()) {
         let name = &field.name;
         ensure!(field.transform != Transform::Unknown, "the transform of partition field {name} is not supported");
-        // The iceberg crate finds partition values by name, and would read an escaped one as NULL.
+    }
+    check_partition_names(table)
+}
+
+/// The iceberg crate finds partition values by name, and would read an escaped one as NULL.
+pub fn check_partition_names(table: &TableMetadata) -> Result<()> {
+    for name in table.partition_specs_iter().flat_map(|spec| spec.fields()).map(|field| &field.name) {
         ensure!(avro_name(name) == *name, "the name of partition field {name:?} must be letters, digits and _");
     }
     Ok(())

@@ -136,7 +136,7 @@ impl Destination for Sink {
             Ok(schema::columns(&table.metadata))
         })?;
         let (spec_id, mut described) = (base.default_partition_spec_id(), Vec::new());
-        while let Some(rows) = encoded.next_file()? {
+        while let Some(rows) = encoded.next_file() {
             let partition = spec.values(&rows.partition);
             let mut file = staging.create(&partition::new_file_key(&base, &partition))?;
             let footer = &rows.write(&mut file)?;
@@ -157,7 +157,10 @@ impl Destination for Sink {
 
     fn publish(&mut self, batch: &mut Batch, plan: &[u8]) -> Result<()> {
         let Some(append) = Append::from_plan(plan)? else { return Ok(()) };
-        let result = batch.stop().block_on(append.commit(&self.client, std::mem::replace(&mut self.tried, true)))?;
+        let is_retry = std::mem::replace(&mut self.tried, true);
+        // A gateway says "not found" too. Only a new table in its place proves that the old one took the batch along.
+        let commit = async { append.commit(&self.client, self.open_or_create().await?, is_retry).await };
+        let result = batch.stop().block_on(commit)?;
         if result.as_ref().is_err_and(|error| error.is::<InDoubt>()) {
             self.doubt = Some(Instant::now());
         }
@@ -167,7 +170,9 @@ impl Destination for Sink {
     fn abandon(&mut self, batch: &mut Batch, plan: &[u8], _: &str) -> Result<Abandoned> {
         let Some(append) = Append::from_plan(plan)? else { return Ok(Abandoned::Withdrawn) };
         let Some(since) = self.doubt else {
-            batch.stop().block_on(append.withdraw(&self.files))?;
+            // The credentials for its files may come with the table.
+            let table = batch.stop().block_on(self.client.find())?.ok().flatten();
+            batch.stop().block_on(append.withdraw(table.as_ref().map_or(&self.files, |table| &table.files)))?;
             return Ok(Abandoned::Withdrawn);
         };
         // The one sure way to end a commit in flight is to complete it.

@@ -54,6 +54,12 @@ pub fn is_ours(snapshot: &Snapshot) -> bool {
     snapshot.summary().additional_properties.get(ENGINE.0).is_some_and(|name| name == ENGINE.1)
 }
 
+/// The files of table and partition statistics that another engine has computed for a snapshot.
+pub fn statistics_files(table: &TableMetadata, id: i64) -> impl Iterator<Item = &String> {
+    let of_partitions = table.partition_statistics_for_snapshot(id).map(|file| &file.statistics_path);
+    table.statistics_for_snapshot(id).map(|file| &file.statistics_path).into_iter().chain(of_partitions)
+}
+
 /// Branches and tags. The iceberg crate shows them only when it serializes the table.
 pub fn refs(table: &TableMetadata) -> Result<HashMap<String, SnapshotReference>> {
     #[derive(Deserialize)]
@@ -79,7 +85,7 @@ impl Edit {
         if before - kept.len() != self.replaced_manifests.len() {
             return Ok(None);
         }
-        let snapshot = self.snapshot(metadata)?;
+        let snapshot = self.snapshot(metadata);
         let assign = |number| if number == UNASSIGNED_SEQUENCE_NUMBER { snapshot.sequence_number() } else { number };
         let new = self.new_manifests.iter().map(|manifest| ManifestFile {
             sequence_number: assign(manifest.sequence_number),
@@ -109,11 +115,12 @@ impl Edit {
         }))
     }
 
-    fn snapshot(&self, table: &TableMetadata) -> Result<Snapshot> {
-        let list = format!("{}/snap-{}-1-{}.avro", table.metadata_location()?, self.snapshot_id, files::unique_name());
+    fn snapshot(&self, table: &TableMetadata) -> Snapshot {
+        let list =
+            format!("{}/snap-{}-1-{}.avro", files::metadata_folder(table), self.snapshot_id, files::unique_name());
         let parent = table.current_snapshot().map(|parent| &parent.summary().additional_properties);
         let additional_properties = summary(parent, self.added, self.removed);
-        Ok(Snapshot::builder()
+        Snapshot::builder()
             .with_snapshot_id(self.snapshot_id)
             .with_parent_snapshot_id(table.current_snapshot_id())
             .with_sequence_number(table.next_sequence_number())
@@ -122,7 +129,7 @@ impl Edit {
             .with_manifest_list(list)
             .with_summary(Summary { operation: self.operation.clone(), additional_properties })
             .with_schema_id(table.current_schema_id())
-            .build())
+            .build()
     }
 }
 

@@ -37,8 +37,9 @@ impl Mode {
         // Search and retention prune by time, wherever the column stands.
         let is_time =
             matches!(field.field_type.as_primitive_type(), Some(PrimitiveType::Timestamp | PrimitiveType::Timestamptz));
-        let default =
-            if position < DEFAULT_COLUMNS || is_time { Mode::Bounds { width: DEFAULT_WIDTH } } else { Mode::None };
+        let columns = properties.get("write.metadata.metrics.max-inferred-column-defaults");
+        let columns = columns.and_then(|count| count.parse().ok()).unwrap_or(DEFAULT_COLUMNS);
+        let default = if position < columns || is_time { Mode::Bounds { width: DEFAULT_WIDTH } } else { Mode::None };
         set(&format!("column.{}", field.name)).or_else(|| set("default")).unwrap_or(default)
     }
 }
@@ -190,6 +191,8 @@ mod tests {
         assert_eq!(Mode::of(&properties, &text, 99), Mode::Bounds { width: 16 });
         assert_eq!(Mode::of(&properties, &text, 100), Mode::None);
         assert_eq!(Mode::of(&properties, &time, 100), Mode::Bounds { width: 16 });
+        properties.insert("write.metadata.metrics.max-inferred-column-defaults".into(), "200".into());
+        assert_eq!(Mode::of(&properties, &text, 100), Mode::Bounds { width: 16 });
         properties.insert("write.metadata.metrics.default".into(), "truncate(4)".into());
         properties.insert("write.metadata.metrics.column.user".into(), "counts".into());
         assert_eq!(Mode::of(&properties, &text, 0), Mode::Counts);

@@ -47,7 +47,7 @@ impl Folders {
         let folders = Self { names, max_value_bytes };
         let time = partition.time_column().map(|_| partition.format.display(0, &partition.timezone).to_string());
         ensure!(
-            time.is_none_or(|time| folders.accepts(time.as_bytes())),
+            time.is_none_or(|time| folders.accepts(&partition.column, time.as_bytes())),
             "`partition.format` is too long for a folder"
         );
         Ok(folders)
@@ -83,10 +83,11 @@ impl Partitioner for Folders {
         true
     }
 
-    fn accepts(&self, text: &[u8]) -> bool {
+    fn accepts(&self, _: &str, text: &[u8]) -> bool {
         let fits =
             |limit| text.len() * 3 <= limit || percent_encode(text, ESCAPED).map(str::len).sum::<usize>() <= limit;
-        text != NULL.as_bytes() && fits(self.max_value_bytes)
+        // One folder with an empty value makes Spark refuse the whole table.
+        !text.is_empty() && text != NULL.as_bytes() && fits(self.max_value_bytes)
     }
 }
 
@@ -129,14 +130,14 @@ mod tests {
         #[test]
         fn an_accepted_value_stays_in_its_folder_and_comes_back(value in "(null|NULL|[./\\\\%=\0 é]{0,60}|[a-z]{200,300})") {
             let folders = folders(&["service"], 1024).unwrap();
-            if folders.accepts(value.as_bytes()) {
+            if folders.accepts("service", value.as_bytes()) {
                 let key = folders.key(&[PartitionValue::Null, PartitionValue::Text(value.clone())], "f");
                 let levels: Vec<_> = key.split('/').collect();
                 prop_assert_eq!(levels.len(), 3);
                 prop_assert!(levels[1].len() <= MAX_NAME_BYTES);
                 prop_assert_eq!(parse(levels[1]), Some(("service", Some(value.into()))));
             } else {
-                prop_assert!(value.len() > 60);
+                prop_assert!(value.is_empty() || value.len() > 60);
             }
         }
     }

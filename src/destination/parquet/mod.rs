@@ -110,7 +110,7 @@ impl Destination for Parquet {
             // The partitioning can be new although no column is.
             stop.block_on(schema.extend(&self.store, &[], partition))??;
         }
-        while let Some(file) = encoded.next_file()? {
+        while let Some(file) = encoded.next_file() {
             stop.check()?;
             let mut staged = staging.create(&self.config.folders.key(&file.partition, &name))?;
             file.write(&mut staged)?;

@@ -9,7 +9,7 @@ use arrow::datatypes::{Field, Schema};
 use bytes::Bytes;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
-use parquet::basic::{self, Encoding, ZstdLevel};
+use parquet::basic::{self, Encoding, GzipLevel, ZstdLevel};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
@@ -26,6 +26,8 @@ const SLICE_BYTES: usize = 256 << 10;
 const PAGE_BYTES: usize = 256 << 10;
 pub const DICTIONARY_BYTES: usize = 256 << 10;
 const SAMPLE_VALUES: usize = 2048;
+/// As in archives: the default, 6, is much slower for slightly smaller files.
+pub const GZIP_LEVEL: u32 = 3;
 
 /// The settings of every Parquet file that shipq writes.
 pub fn writer_properties(compression: Compression) -> WriterProperties {
@@ -36,7 +38,7 @@ pub fn codec(compression: Compression) -> basic::Compression {
     match compression {
         Compression::Zstd => basic::Compression::ZSTD(ZstdLevel::default()),
         Compression::Snappy => basic::Compression::SNAPPY,
-        Compression::Gzip => basic::Compression::GZIP(Default::default()),
+        Compression::Gzip => basic::Compression::GZIP(GzipLevel::try_new(GZIP_LEVEL).expect("a valid level")),
         Compression::None => basic::Compression::UNCOMPRESSED,
     }
 }

@@ -14,7 +14,7 @@ use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
-use super::column::{ColumnChunk, DICTIONARY_BYTES, Shape, codec};
+use super::column::{ColumnChunk, DICTIONARY_BYTES, GZIP_LEVEL, Shape, codec};
 use crate::table::cells::Piece;
 use crate::table::{ColumnType, Compression};
 
@@ -215,7 +215,7 @@ fn compress(page: &[u8], compression: Compression) -> Result<Vec<u8>> {
         Compression::Zstd => zstd::bulk::compress(page, 1)?,
         Compression::Snappy => snap::raw::Encoder::new().compress_vec(page)?,
         Compression::Gzip => {
-            let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+            let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::new(GZIP_LEVEL));
             encoder.write_all(page)?;
             encoder.finish()?
         }

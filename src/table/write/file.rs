@@ -40,9 +40,9 @@ impl Encoded {
     }
 
     /// The next partition's file.
-    pub fn next_file(&mut self) -> anyhow::Result<Option<PendingFile<'_>>> {
-        let next = self.writer.partitions.pop_first();
-        Ok(next.map(|(partition, content)| PendingFile { partition, content, batch: self }))
+    pub fn next_file(&mut self) -> Option<PendingFile<'_>> {
+        let (partition, content) = self.writer.partitions.pop_first()?;
+        Some(PendingFile { partition, content, batch: self })
     }
 
     fn null_chunk(&mut self, kind: ColumnType, rows: usize) -> anyhow::Result<ColumnChunk> {

@@ -115,3 +115,45 @@ fn a_table_that_cannot_be_written_is_named_and_holds_the_data() {
     site.once();
     assert_each_once(seqs(&site.qctl(&["search", "--json"]).exits(0).records()), 0..5);
 }
+
+#[test]
+#[ignore = "needs readers"]
+fn a_column_that_imported_files_lack_comes_from_their_partition() {
+    let lake = Lake::embedded();
+    lake.python(
+        "from pyiceberg.table.name_mapping import create_mapping_from_schema
+catalog.create_namespace('db')
+t = catalog.create_table(name, pa.schema([('seq', pa.int64()), ('app', pa.string()), ('dt', pa.date32())]))
+t.update_spec().add_identity('app').add_identity('dt').commit()
+with table().transaction() as change:
+    change.set_properties({'schema.name-mapping.default': create_mapping_from_schema(t.schema()).model_dump_json()})
+    with change.update_snapshot().fast_append() as append:
+        for seq, app in enumerate(['web', 'db']):
+            path = local(t.location()) / f'{app}.parquet'
+            pq.write_table(pa.table({'seq': [seq]}), path)
+            file = manifest.DataFile.from_args(content=manifest.DataFileContent.DATA, file_path=f'file://{path}',
+                file_format=manifest.FileFormat.PARQUET, partition=Record(app, 20819 + seq), record_count=1,
+                file_size_in_bytes=path.stat().st_size)
+            file.spec_id = table().spec().spec_id
+            append.append_data_file(file)
+emit(0)",
+    );
+    let site = lake.site("");
+    for args in [["--where", "$app == db"], ["--since", "2027-01-02"], ["-i", "DB"]] {
+        let found = site.qctl(&[&["search", "--json"], &args[..]].concat()).exits(0).records();
+        assert_eq!(found, [json!({"seq": 1, "app": "db", "dt": "2027-01-02"})], "{args:?}");
+    }
+
+    std::fs::write(&site.files(lake.warehouse(), "web.parquet")[0], "damaged").unwrap();
+    assert_eq!(seqs(&site.qctl(&["search", "--json"]).exits(1).says("web.parquet").records()), [1]);
+}
+
+#[test]
+fn relative_write_paths_start_at_the_tables_location() {
+    let lake = Lake::embedded();
+    let site = lake.site("properties: {write.data.path: rows/, write.metadata.path: about}");
+    site.write("app.log", numbered_lines(0..1));
+    site.once();
+    let count = |folder, suffix| site.files(lake.warehouse().join("db/logs").join(folder), suffix).len();
+    assert_eq!([count("rows", ".parquet"), count("about", ".avro")], [1, 2]);
+}

@@ -1,7 +1,6 @@
 //! Credentials for a REST catalog. The reference server checks none, so a gate stands in front of it.
 
 use std::collections::HashMap;
-use std::net::TcpListener;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
@@ -11,7 +10,7 @@ use serde_json::json;
 
 use super::lake::Lake;
 use crate::harness::bucket::Bucket;
-use crate::harness::{Site, assert_each_once, eventually, free_port, numbered_lines, seqs};
+use crate::harness::{Site, assert_each_once, eventually, free_port, numbered_lines, seqs, serve};
 
 const CHECK: [&str; 4] = ["check", "-c", "shipq.yaml", "--connect"];
 
@@ -53,14 +52,7 @@ impl Gate {
             let reply = client.request(method, format!("{catalog}{uri}")).body(body).send().await.unwrap();
             (reply.status(), reply.text().await.unwrap())
         };
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        listener.set_nonblocking(true).unwrap();
-        let address = format!("http://{}", listener.local_addr().unwrap());
-        shipq::stop::runtime().spawn(async move {
-            axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), axum::Router::new().fallback(handler))
-                .await
-        });
-        address
+        serve(axum::Router::new().fallback(handler))
     }
 }
 

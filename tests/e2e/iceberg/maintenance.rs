@@ -122,3 +122,43 @@ fn what_a_crash_left_is_deleted_later_unless_the_table_uses_it() {
     site.once();
     assert_eq!([&noted, &note, &unknown, &used[0]].map(|path| path.exists()), [false, false, true, true]);
 }
+
+#[test]
+#[ignore = "needs readers"]
+fn a_partition_stays_one_when_its_column_is_widened() {
+    let lake = Lake::embedded();
+    let options = "columns: {shard: {type: int}}, partition: {by: none, fields: [shard]}";
+    let site = lake.site(&format!("{LINE_BY_LINE}, {options}"));
+    let line = |seq| format!("{}\n", json!({"seq": seq, "shard": 7}));
+    site.write("app.log", (0..7).map(line).collect::<String>());
+    site.once();
+    lake.python(
+        "from pyiceberg.types import LongType
+table().update_schema().update_column('shard', LongType()).commit()
+commit_deletes({table().schema().find_field('seq').field_id: [3]}, Record(7), by_value=True)
+emit(0)",
+    );
+    site.append("app.log", (7..9).map(line).collect::<String>());
+    assert!(!site.once().stderr.contains("cannot"));
+    assert_eq!(seqs(&site.qctl(&["search", "--json"]).exits(0).records()), [0, 1, 2, 4, 5, 6, 7, 8]);
+    let manifests = lake.python("emit(len(table().current_snapshot().manifests(table().io)))");
+    assert!(manifests.as_u64() < Some(8), "{manifests}");
+}
+
+#[test]
+fn a_lapsed_tag_goes_and_an_expired_snapshot_takes_its_statistics_along() {
+    let lake = Lake::embedded();
+    let site = lake.site("snapshots: {keep: 1}");
+    site.write("app.log", numbered_lines(0..1));
+    site.once();
+    let statistics = site.write(lake.metadata_file().with_file_name("stats.parquet").to_str().unwrap(), "");
+    let mut table = lake.metadata();
+    let id = table["current-snapshot-id"].clone();
+    table["refs"]["brief"] = json!({"snapshot-id": id, "type": "tag", "max-ref-age-ms": 1});
+    table["partition-statistics"] =
+        json!([{"snapshot-id": id, "statistics-path": statistics, "file-size-in-bytes": 0}]);
+    std::fs::write(lake.metadata_file(), table.to_string()).unwrap();
+    site.append("app.log", numbered_lines(1..2));
+    site.once();
+    assert!(lake.metadata()["refs"].get("brief").is_none() && !statistics.exists());
+}

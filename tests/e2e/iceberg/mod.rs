@@ -5,5 +5,6 @@ mod auth;
 mod exactly_once;
 mod lake;
 mod maintenance;
+mod replies;
 mod slow;
 mod tables;

@@ -65,6 +65,10 @@ impl Auth {
         Ok(token)
     }
 
+    pub fn is_bearer(&self) -> bool {
+        matches!(self, Auth::Token(..) | Auth::OAuth2(_))
+    }
+
     /// Drops credentials that the server refused. True if the next request will carry fresh ones.
     pub fn forget(&self) -> bool {
         match self {

@@ -135,12 +135,13 @@ impl Embedded {
     }
 
     fn remember(&self, metadata: TableMetadata, file: String) -> Table {
-        let table = Table { metadata: Arc::new(metadata), files: self.files.clone(), metadata_file: Some(file) };
+        let table =
+            Table { metadata: Arc::new(metadata), files: self.files.clone(), token: None, metadata_file: Some(file) };
         self.last.lock().insert(table).clone()
     }
 
     async fn write(&self, metadata: &TableMetadata, version: u64) -> Result<String> {
-        let file = format!("{}/{version:05}-{}.metadata.json", metadata.metadata_location()?, files::unique_name());
+        let file = format!("{}/{version:05}-{}.metadata.json", files::metadata_folder(metadata), files::unique_name());
         self.files.write(&file, serde_json::to_vec(metadata)?.into()).await?;
         Ok(file)
     }

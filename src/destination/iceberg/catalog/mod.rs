@@ -3,6 +3,8 @@
 mod auth;
 mod embedded;
 mod rest;
+mod rest_config;
+mod storage;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -15,8 +17,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use self::embedded::{Embedded, EmbeddedConfig};
-pub use self::rest::{Rest, RestConfig};
+pub use self::rest::Rest;
+pub use self::rest_config::RestConfig;
 use super::files::Files;
+use crate::config::Secret;
 
 /// `namespace.table`; the namespace may have several levels.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -55,6 +59,8 @@ pub struct Table {
     pub files: Files,
     /// Where `metadata` is stored. A REST catalog keeps that to itself.
     metadata_file: Option<String>,
+    /// The bearer token that a REST catalog wants for commits to this table.
+    token: Option<Secret>,
 }
 
 pub struct NewTable {

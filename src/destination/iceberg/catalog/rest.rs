@@ -2,92 +2,26 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use iceberg::spec::TableMetadata;
 use percent_encoding::percent_decode_str;
 use reqwest::{Client, Method, StatusCode};
-use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use super::auth::{Auth, OAuth2, SigV4, Signer, TokenSource};
-use super::{Change, NewTable, Outcome, Table, TableName, parse_metadata};
-use crate::config::{Interval, LocalPath, Secret};
+use super::auth::Auth;
+use super::storage::{self, Properties, StorageCredential};
+use super::{Change, NewTable, Outcome, RestConfig, Table, TableName, parse_metadata};
+use crate::config::Secret;
+use crate::deliver::stream::wait_for;
 use crate::destination::iceberg::files::Files;
 use crate::net::{Endpoint, http};
-use crate::tls::ClientTls;
 
 const MAX_REPLY_BYTES: usize = 256 << 20;
-
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
-pub struct RestConfig {
-    /// The catalog's address, without `/v1`.
-    pub uri: Endpoint,
-    /// The warehouse to ask the catalog for.
-    pub warehouse: Option<String>,
-    /// The path prefix, for a catalog that doesn't announce one.
-    pub prefix: Option<String>,
-    /// A bearer token.
-    pub token: Option<Secret>,
-    pub token_file: Option<LocalPath>,
-    pub oauth2: Option<OAuth2>,
-    pub sigv4: Option<SigV4>,
-    /// Asks the catalog for the table's S3 credentials, in place of the AWS chain's.
-    #[serde(default)]
-    pub vended_credentials: bool,
-    #[serde(default)]
-    pub tls: ClientTls,
-    /// The longest that one request may take.
-    #[serde(default = "default_timeout")]
-    pub timeout: Interval,
-}
-
-fn default_timeout() -> Interval {
-    Interval::secs(30)
-}
-
-impl RestConfig {
-    /// These options as a config spells them, unless they hold a secret.
-    pub fn without_secrets(&self) -> Option<Value> {
-        let Self { uri, warehouse, prefix, token, token_file, oauth2, sigv4, vended_credentials, tls, timeout: _ } =
-            self;
-        let mut urls = oauth2.iter().flat_map(|oauth2| &oauth2.token_url).chain([uri]);
-        let has_secret = token.is_some() || oauth2.as_ref().is_some_and(|oauth2| oauth2.client_secret.is_some());
-        if has_secret || urls.any(|url| !url.secrets().is_empty()) {
-            return None;
-        }
-        let path = |path: &Option<LocalPath>| path.as_ref().map(|path| path.display().to_string());
-        let oauth2 = oauth2.as_ref().map(|OAuth2 { client_id, client_secret_file, token_url, scope, .. }| {
-            let token_url = token_url.as_ref().map(|url| url.url().as_str());
-            json!({"client_id": client_id, "client_secret_file": path(client_secret_file), "token_url": token_url, "scope": scope})
-        });
-        let ClientTls { ca_file, cert_file, key_file, insecure_skip_verify } = tls;
-        Some(json!({
-            "type": "rest", "uri": uri.url().as_str(), "warehouse": warehouse, "prefix": prefix,
-            "token_file": path(token_file), "oauth2": oauth2, "vended_credentials": vended_credentials,
-            "sigv4": sigv4.as_ref().map(|SigV4 { service, region }| json!({"service": service, "region": region})),
-            "tls": {
-                "ca_file": path(ca_file), "cert_file": path(cert_file), "key_file": path(key_file),
-                "insecure_skip_verify": insecure_skip_verify,
-            },
-        }))
-    }
-
-    fn auth(&self) -> Result<Auth> {
-        let has_token = self.token.is_some() || self.token_file.is_some();
-        let ways = [has_token, self.oauth2.is_some(), self.sigv4.is_some()].into_iter().filter(|set| *set).count();
-        ensure!(ways <= 1, "the catalog takes only one of `token`, `oauth2` and `sigv4`");
-        ensure!(self.token.is_none() || self.token_file.is_none(), "set `token` or `token_file`, not both");
-        Ok(match (&self.oauth2, &self.sigv4) {
-            (Some(oauth2), _) => Auth::OAuth2(Box::new(TokenSource::new(oauth2, &self.uri)?)),
-            (_, Some(sigv4)) => Auth::SigV4(Signer::new(sigv4)),
-            _ if has_token => Auth::Token(self.token.clone(), self.token_file.clone()),
-            _ => Auth::None,
-        })
-    }
-}
 
 pub struct Rest {
     config: RestConfig,
@@ -102,6 +36,8 @@ struct Routes {
     namespaces: Endpoint,
     tables: Endpoint,
     table: Endpoint,
+    /// The catalog's settings, which a table's own override.
+    properties: Properties,
 }
 
 /// The reply to `/v1/config`.
@@ -126,19 +62,28 @@ impl Settings {
         let prefix = prefix.split('/').filter(|part| !part.is_empty()).map(decode);
         let namespaces = config.uri.join(["v1"]).join(prefix).join(["namespaces"]);
         let tables = namespaces.join([table.namespace.join(&separator).as_str(), "tables"]);
-        Routes { namespaces, table: tables.join([&table.name]), tables }
+        let all = [&self.defaults, &self.overrides].into_iter().flatten().flatten();
+        let properties = all.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect();
+        Routes { namespaces, table: tables.join([&table.name]), tables, properties }
     }
 }
 
 struct Reply {
     status: StatusCode,
     body: Vec<u8>,
+    retry_after: Option<Duration>,
 }
 
 impl Reply {
     fn error(&self) -> anyhow::Error {
         let json: Value = serde_json::from_slice(&self.body).unwrap_or_default();
-        http::status_error(self.status, json["error"]["message"].as_str().map_or(&self.body[..], str::as_bytes))
+        let text = json["error"]["message"].as_str().map_or(&self.body[..], str::as_bytes);
+        wait_for(http::status_error(self.status, text), self.retry_after)
+    }
+
+    /// 419 is the protocol's "token expired"; AWS says 403.
+    fn refuses_credentials(&self) -> bool {
+        matches!(self.status.as_u16(), 401 | 403 | 419)
     }
 
     fn success(self) -> Result<Vec<u8>> {
@@ -156,14 +101,17 @@ impl Reply {
 struct Loaded<'a> {
     #[serde(borrow)]
     metadata: &'a RawValue,
-    config: Option<HashMap<String, String>>,
+    config: Option<Properties>,
     storage_credentials: Option<Vec<StorageCredential>>,
 }
 
-#[derive(Deserialize)]
-struct StorageCredential {
-    prefix: String,
-    config: HashMap<String, String>,
+impl<'a> Loaded<'a> {
+    fn parse(body: &'a [u8]) -> Result<(Self, Arc<TableMetadata>)> {
+        // The parser's own error could quote a credential.
+        let loaded: Self = serde_json::from_slice(body).ok().context("the catalog's reply holds no table")?;
+        let metadata = parse_metadata(loaded.metadata.get().as_bytes())?;
+        Ok((loaded, Arc::new(metadata)))
+    }
 }
 
 impl Rest {
@@ -172,7 +120,7 @@ impl Rest {
         Ok(Rest { config: config.clone(), table: table.clone(), client, auth, files, routes: OnceCell::new() })
     }
 
-    async fn send_once(&self, url: &Endpoint, body: Option<&Value>) -> Result<Reply> {
+    async fn send_as(&self, auth: &Auth, url: &Endpoint, body: Option<&Value>) -> Result<Reply> {
         let mut builder = match body {
             Some(body) => url.request(&self.client, Method::POST).json(body),
             None => url.request(&self.client, Method::GET),
@@ -181,21 +129,31 @@ impl Rest {
             builder = builder.header("x-iceberg-access-delegation", "vended-credentials");
         }
         let mut request = builder.build().map_err(http::explain)?;
-        let secret = self.auth.apply(&self.client, &mut request).await?;
+        let secret = auth.apply(&self.client, &mut request).await?;
         let response = self.client.execute(request).await.map_err(http::explain)?;
-        let status = response.status();
+        let (status, retry_after) = (response.status(), http::retry_after(response.headers(), jiff::Timestamp::now()));
         let body = http::read_body(response, MAX_REPLY_BYTES).await?;
         let secrets = self.config.uri.secrets().into_iter().chain(secret.map(|secret| secret.expose().to_owned()));
-        Ok(Reply { status, body: if status.is_success() { body } else { http::mask(&body, secrets) } })
+        Ok(Reply { status, retry_after, body: if status.is_success() { body } else { http::mask(&body, secrets) } })
     }
 
     async fn send(&self, url: &Endpoint, body: Option<&Value>) -> Result<Reply> {
-        let reply = self.send_once(url, body).await?;
-        // 419 is the protocol's "token expired"; AWS says 403.
-        if matches!(reply.status.as_u16(), 401 | 403 | 419) && self.auth.forget() {
-            return self.send_once(url, body).await;
+        let reply = self.send_as(&self.auth, url, body).await?;
+        if reply.refuses_credentials() && self.auth.forget() {
+            return self.send_as(&self.auth, url, body).await;
         }
         Ok(reply)
+    }
+
+    /// With the table's own token if it has one, unless that has lapsed since the table was loaded.
+    async fn send_for(&self, table: &Table, url: &Endpoint, body: &Value) -> Result<Reply> {
+        if table.token.is_some() {
+            let reply = self.send_as(&Auth::Token(table.token.clone(), None), url, Some(body)).await?;
+            if !reply.refuses_credentials() {
+                return Ok(reply);
+            }
+        }
+        self.send(url, Some(body)).await
     }
 
     async fn routes(&self) -> Result<&Routes> {
@@ -212,24 +170,22 @@ impl Rest {
         routes.with_context(|| format!("cannot open the catalog at {}", self.config.uri))
     }
 
-    fn parse(&self, body: &[u8], files: &Files) -> Result<Table> {
-        // The parser's own error could quote a credential.
-        let loaded: Loaded = serde_json::from_slice(body).ok().context("the catalog's reply holds no table")?;
-        let metadata = parse_metadata(loaded.metadata.get().as_bytes())?;
-        let mut files = files.clone();
-        if self.config.vended_credentials {
-            let offered = loaded.storage_credentials.into_iter().flatten();
-            let best = offered.filter(|c| metadata.location().starts_with(c.prefix.trim_end_matches('/')));
-            let mut storage = loaded.config.unwrap_or_default();
-            storage.extend(best.max_by_key(|c| c.prefix.len()).into_iter().flat_map(|c| c.config));
-            files = files.vended(&storage);
-        }
-        Ok(Table { metadata: Arc::new(metadata), files, metadata_file: None })
-    }
-
     pub async fn load(&self) -> Result<Option<Table>> {
-        let reply = self.send(&self.routes().await?.table, None).await?;
-        if reply.is_missing() { Ok(None) } else { self.parse(&reply.success()?, &self.files).map(Some) }
+        let routes = self.routes().await?;
+        let reply = self.send(&routes.table, None).await?;
+        if reply.is_missing() {
+            return Ok(None);
+        }
+        let body = reply.success()?;
+        let (loaded, metadata) = Loaded::parse(&body)?;
+        let own = loaded.config.unwrap_or_default();
+        let token = own.get("token").filter(|_| self.auth.is_bearer()).map(Secret::new);
+        let config = routes.properties.clone().into_iter().chain(own).collect();
+        let accesses = match self.config.vended_credentials {
+            true => storage::vended(&config, &loaded.storage_credentials.unwrap_or_default(), metadata.location()),
+            false => storage::unvended(&config),
+        };
+        Ok(Some(Table { metadata, files: self.files.with_access(accesses), token, metadata_file: None }))
     }
 
     pub async fn create(&self, table: NewTable) -> Result<()> {
@@ -269,10 +225,11 @@ impl Rest {
             "requirements": change.requirements,
             "updates": change.updates,
         });
-        match self.send(&routes.table, Some(&body)).await {
-            Ok(reply) if reply.status.is_success() => {
-                self.parse(&reply.body, &base.files).map_or_else(Outcome::Unknown, Outcome::Done)
-            }
+        match self.send_for(base, &routes.table, &body).await {
+            Ok(reply) if reply.status.is_success() => match Loaded::parse(&reply.body) {
+                Ok((_, metadata)) => Outcome::Done(Table { metadata, ..base.clone() }),
+                Err(error) => Outcome::Unknown(error),
+            },
             Ok(reply) if reply.status == StatusCode::CONFLICT => Outcome::Conflict,
             Ok(reply) if reply.status.is_client_error() && reply.status != StatusCode::REQUEST_TIMEOUT => {
                 Outcome::Refused(reply.error())
@@ -294,18 +251,6 @@ mod tests {
         let settings: Settings = serde_json::from_value(settings).unwrap();
         let table = TableName::try_from("a.b.app logs".to_string()).unwrap();
         settings.routes(&config, &table).table.url().to_string()
-    }
-
-    #[test]
-    fn options_are_noted_unless_they_hold_a_secret() {
-        let read = |yaml: &str| crate::config::from_yaml::<RestConfig>(yaml, Path::new("/etc")).unwrap();
-        let config = read("{uri: 'http://c/a', oauth2: {client_id: a, client_secret_file: s}, tls: {ca_file: ca}}");
-        let mut noted = config.without_secrets().unwrap();
-        noted.as_object_mut().unwrap().remove("type");
-        assert_eq!(format!("{:?}", read(&noted.to_string())), format!("{config:?}"));
-        for rest in ["'http://a:b@c'", "'http://c', token: t", "'http://c', oauth2: {client_id: a, client_secret: s}"] {
-            assert!(read(&format!("{{uri: {rest}}}")).without_secrets().is_none(), "{rest}");
-        }
     }
 
     #[test]

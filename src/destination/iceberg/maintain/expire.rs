@@ -17,8 +17,20 @@ use crate::destination::iceberg::{files, snapshot};
 /// Writers that have not yet seen the newest schema may still commit under one of these.
 const SPARE_SCHEMAS: usize = 10;
 
+fn property(table: &TableMetadata, key: &str) -> Option<i64> {
+    table.properties().get(&format!("history.expire.{key}"))?.parse().ok()
+}
+
+/// Whether a branch or tag is older than its owner wanted it to get.
+fn has_lapsed(table: &TableMetadata, name: &str, reference: &SnapshotReference) -> bool {
+    let (SnapshotRetention::Branch { max_ref_age_ms, .. } | SnapshotRetention::Tag { max_ref_age_ms }) =
+        reference.retention;
+    let limit_ms = max_ref_age_ms.or(property(table, "max-ref-age-ms")).filter(|_| name != MAIN_BRANCH);
+    let age_ms = table.snapshot_by_id(reference.snapshot_id).map(|head| snapshot::now_ms() - head.timestamp_ms());
+    age_ms.zip(limit_ms).is_some_and(|(age_ms, limit_ms)| age_ms > limit_ms)
+}
+
 fn head(table: &TableMetadata, name: &str, reference: &SnapshotReference) -> Head {
-    let property = |key: &str| table.properties().get(&format!("history.expire.{key}"))?.parse::<i64>().ok();
     let (count, age_ms) = match reference.retention {
         SnapshotRetention::Branch { min_snapshots_to_keep, max_snapshot_age_ms, .. } => {
             (min_snapshots_to_keep.map(i64::from), max_snapshot_age_ms)
@@ -29,13 +41,13 @@ fn head(table: &TableMetadata, name: &str, reference: &SnapshotReference) -> Hea
         id: reference.snapshot_id,
         is_main: name == MAIN_BRANCH,
         is_branch: reference.is_branch(),
-        min_count: count.or(property("min-snapshots-to-keep")).unwrap_or(1).max(1) as usize,
-        min_age_ms: age_ms.or(property("max-snapshot-age-ms")).unwrap_or(0),
+        min_count: count.or(property(table, "min-snapshots-to-keep")).unwrap_or(1).max(1) as usize,
+        min_age_ms: age_ms.or(property(table, "max-snapshot-age-ms")).unwrap_or(0),
     }
 }
 
-/// The snapshots to expire, and the requirement that no branch or tag has moved since they were chosen.
-fn choose(table: &TableMetadata, history: History) -> Result<(Vec<i64>, Vec<TableRequirement>)> {
+/// The snapshots to expire, and the change that does it unless a branch or tag has moved since they were chosen.
+fn choose(table: &TableMetadata, history: History) -> Result<(Vec<i64>, Change)> {
     let mut snapshots: Vec<_> = table.snapshots().collect();
     snapshots.sort_by_key(|snapshot| std::cmp::Reverse((snapshot.sequence_number(), snapshot.timestamp_ms())));
     let versions = snapshots.iter().map(|snapshot| Version {
@@ -45,13 +57,18 @@ fn choose(table: &TableMetadata, history: History) -> Result<(Vec<i64>, Vec<Tabl
         ours: snapshot::is_ours(snapshot),
     });
     let refs = snapshot::refs(table)?;
-    let heads: Vec<_> = refs.iter().map(|(name, reference)| head(table, name, reference)).collect();
+    let (lapsed, kept): (Vec<_>, Vec<_>) =
+        refs.iter().partition(|(name, reference)| history.everyones && has_lapsed(table, name, reference));
+    let heads: Vec<_> = kept.into_iter().map(|(name, reference)| head(table, name, reference)).collect();
     let ids = policy::snapshots_to_expire(&versions.collect::<Vec<_>>(), &heads, history, snapshot::now_ms());
+    let lapsed = lapsed.into_iter().map(|(name, _)| TableUpdate::RemoveSnapshotRef { ref_name: name.clone() });
+    let updates = lapsed.chain(removal(table, ids.clone())).collect();
     let unmoved = refs.into_iter().map(|(name, reference)| TableRequirement::RefSnapshotIdMatch {
         r#ref: name,
         snapshot_id: Some(reference.snapshot_id),
     });
-    Ok((ids, unmoved.chain([TableRequirement::UuidMatch { uuid: table.uuid() }]).collect()))
+    let requirements = unmoved.chain([TableRequirement::UuidMatch { uuid: table.uuid() }]).collect();
+    Ok((ids, Change { requirements, updates }))
 }
 
 /// The partitions of the files that may be deleted, by partition spec.
@@ -94,13 +111,13 @@ impl Upkeep<'_> {
         let mut litter = Litter::new(&self.litter_folder(), table);
         let (mut partitions, mut count, uuid) = (Partitions::default(), 0, table.metadata.uuid());
         let propose = async |table: &Table| {
-            let (ids, requirements) = choose(&table.metadata, history)?;
+            let (ids, change) = choose(&table.metadata, history)?;
             if ids.is_empty() || table.metadata.uuid() != uuid {
                 return Ok(None);
             }
             litter.note(self.reached_by(table, &ids, &mut partitions).await?)?;
             count = ids.len();
-            Ok(Some(Change { requirements, updates: removal(&table.metadata, ids) }))
+            Ok(Some(change))
         };
         if !self.client.commit(table, propose).await? {
             // Whoever expired them instead deletes their files.
@@ -126,8 +143,7 @@ impl Upkeep<'_> {
         let mut reached = Vec::new();
         for snapshot in ids.iter().filter_map(|id| table.metadata.snapshot_by_id(*id)) {
             reached.push(snapshot.manifest_list().to_owned());
-            let statistics = table.metadata.statistics_for_snapshot(snapshot.snapshot_id());
-            reached.extend(statistics.map(|file| file.statistics_path.clone()));
+            reached.extend(snapshot::statistics_files(&table.metadata, snapshot.snapshot_id()).cloned());
             for manifest in manifests.of(table, snapshot).await?.iter() {
                 if !seen.insert(manifest.manifest_path.clone()) {
                     continue;

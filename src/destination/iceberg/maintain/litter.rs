@@ -16,6 +16,7 @@ use uuid::Uuid;
 use super::Upkeep;
 use crate::destination::iceberg::catalog::Table;
 use crate::destination::iceberg::manifest::live_count;
+use crate::destination::iceberg::snapshot::statistics_files;
 
 /// By then a commit that was in flight has landed or died.
 const SETTLED: Duration = Duration::from_secs(3600);
@@ -62,15 +63,15 @@ impl Litter {
         table: &Table,
         may_hold: impl Fn(&ManifestFile) -> bool,
     ) -> Result<()> {
-        for statistics in table.metadata.statistics_iter() {
-            self.locations.remove(&statistics.statistics_path);
-        }
         let mut seen = HashSet::new();
         for snapshot in table.metadata.snapshots() {
             if self.locations.is_empty() {
                 break;
             }
             self.locations.remove(snapshot.manifest_list());
+            for file in statistics_files(&table.metadata, snapshot.snapshot_id()) {
+                self.locations.remove(file);
+            }
             for manifest in upkeep.client.manifests.of(table, snapshot).await?.iter() {
                 self.locations.remove(&manifest.manifest_path);
                 if live_count(manifest) > 0 && may_hold(manifest) && seen.insert(manifest.manifest_path.clone()) {

@@ -123,7 +123,8 @@ pub fn snapshots_to_expire(versions: &[Version], heads: &[Head], history: Histor
         let wanted = ancestors(head.id).enumerate().filter(|(depth, version)| {
             // Another host's clock may be ahead of ours.
             let age_ms = (now_ms - version.time_ms).max(0);
-            *depth < head.min_count || age_ms < head.min_age_ms || !main.contains(&version.id)
+            // A branch that names no age keeps all that is its own.
+            *depth < head.min_count || age_ms < head.min_age_ms || (head.min_age_ms == 0 && !main.contains(&version.id))
         });
         pinned.extend(wanted.map(|(_, version)| version.id));
     }
@@ -236,6 +237,8 @@ mod tests {
         let branch = Head { id: 99, is_main: false, ..main_at(0) };
         let main = Head { min_count: 11, ..main_at(16) };
         assert_eq!(snapshots_to_expire(&versions, &[main, tag, branch], HISTORY, 20), [5, 4, 2, 1]);
+        let brief = Head { min_age_ms: 5, ..branch };
+        assert_eq!(snapshots_to_expire(&versions, &[main, tag, brief], HISTORY, 20), [5, 4, 2, 1, 98]);
         let main = Head { min_age_ms: 18, ..main_at(16) };
         assert_eq!(snapshots_to_expire(&line(16), &[main], HISTORY, 20), [2, 1]);
     }

@@ -6,49 +6,14 @@ use anyhow::{Context, Result, ensure};
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::datatypes::{DataType, Int64Type};
 use arrow::row::{RowConverter, Rows, SortField};
-use iceberg::spec::{DataContentType, DataFile, DataFileFormat, ManifestEntry, ManifestFile, Struct};
 
+use super::planned::{Content, Planned};
 use crate::destination::iceberg::catalog::Table;
 use crate::destination::iceberg::read::ParquetFile;
 
 /// The spec's ids for the columns of a position delete file.
 const FILE_PATH_ID: i32 = 2147483546;
 const POSITION_ID: i32 = 2147483545;
-
-/// A data or delete file, with what decides which deletes apply to which data.
-pub struct Planned {
-    pub file: DataFile,
-    spec_id: i32,
-    pub sequence_number: i64,
-}
-
-impl Planned {
-    pub fn new(manifest: &ManifestFile, entry: ManifestEntry) -> Self {
-        let sequence_number = entry.sequence_number.unwrap_or(manifest.sequence_number);
-        Planned { file: entry.data_file, spec_id: manifest.partition_spec_id, sequence_number }
-    }
-
-    pub async fn open(&self, table: &Table) -> Result<ParquetFile> {
-        let (location, format) = (self.file.file_path(), self.file.file_format());
-        ensure!(format == DataFileFormat::Parquet, "{location} is a file of type {format}; search reads only Parquet");
-        ParquetFile::open(table, location, self.file.file_size_in_bytes()).await
-    }
-
-    fn partition(&self) -> (i32, &Struct) {
-        (self.spec_id, self.file.partition())
-    }
-
-    /// Whether this delete file applies to `data`.
-    fn applies_to(&self, table: &Table, data: &Planned) -> bool {
-        let same_partition = self.partition() == data.partition();
-        if self.file.content_type() == DataContentType::EqualityDeletes {
-            let global = table.metadata.partition_spec_by_id(self.spec_id).is_some_and(|spec| spec.is_unpartitioned());
-            return data.sequence_number < self.sequence_number && (global || same_partition);
-        }
-        let for_another = self.file.referenced_data_file().is_some_and(|path| path != data.file.file_path());
-        data.sequence_number <= self.sequence_number && same_partition && !for_another
-    }
-}
 
 /// The deleted values of one set of columns.
 struct Equality {
@@ -93,8 +58,8 @@ impl Deleted {
             let file = delete.open(table).await?;
             for index in 0..file.groups().len() {
                 for batch in file.read_group(index).await? {
-                    match delete.file.content_type() {
-                        DataContentType::EqualityDeletes => deleted.add_values(table, delete, &file, &batch?)?,
+                    match &delete.content {
+                        Content::Equalities { ids } => deleted.add_values(table, ids, &file, &batch?)?,
                         _ => deleted.add_positions(data, &file, &batch?)?,
                     }
                 }
@@ -108,14 +73,13 @@ impl Deleted {
         let positions = file.column(batch, POSITION_ID, &DataType::Int64)?;
         ensure!(paths.null_count() + positions.null_count() == 0, "a position delete file lacks paths or positions");
         let rows = paths.as_string::<i32>().iter().zip(positions.as_primitive::<Int64Type>().values());
-        self.positions.extend(rows.filter(|(path, _)| *path == Some(data.file.file_path())).map(|(_, row)| *row));
+        self.positions.extend(rows.filter(|(path, _)| *path == Some(data.location.as_str())).map(|(_, row)| *row));
         Ok(())
     }
 
-    fn add_values(&mut self, table: &Table, delete: &Planned, file: &ParquetFile, batch: &RecordBatch) -> Result<()> {
-        let ids = delete.file.equality_ids().unwrap_or_default();
-        let fresh = Equality::new(table, &ids)?;
-        let equality = self.equalities.entry(ids).or_insert(fresh);
+    fn add_values(&mut self, table: &Table, ids: &[i32], file: &ParquetFile, batch: &RecordBatch) -> Result<()> {
+        let fresh = Equality::new(table, ids)?;
+        let equality = self.equalities.entry(ids.to_vec()).or_insert(fresh);
         let keys = equality.keys(file, batch)?;
         equality.deleted.extend(keys.iter().map(|key| key.data().into()));
         Ok(())

@@ -1,20 +1,23 @@
 //! Reading a table back for `qctl search`.
 
 mod deletes;
+mod planned;
 
 use std::ops::ControlFlow;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use arrow::array::RecordBatch;
 use iceberg::spec::{DataFile, ManifestContentType, NestedField, PrimitiveLiteral, PrimitiveType, TableMetadata};
 
-use self::deletes::{Deleted, Planned};
+use self::deletes::Deleted;
+use self::planned::Planned;
 use super::Config;
 use super::catalog::Table;
 use super::commit::Client;
 use super::files::Files;
 use super::manifest::{self, live_count};
 use super::read::ParquetFile;
+use super::schema::check_partition_names;
 use super::time::{Axis, Span};
 use crate::expr::Number;
 use crate::metrics::Scope;
@@ -29,19 +32,21 @@ pub fn search(config: &Config, search: &mut Search) -> Result<()> {
         let scan = Scan { table: &table, axis };
         let plan = scan.plan(&client, search).await?;
         search.note_files(plan.data.len() as u64, plan.skipped);
-        for file in &plan.data {
-            let read = scan.read(file, &plan.deletes, search).await;
-            if read.with_context(|| format!("cannot search {}", file.file.file_path()))?.is_break() {
-                break;
+        for (_, file) in &plan.data {
+            match scan.read(file, &plan.deletes, search).await {
+                Ok(flow) if flow.is_break() => break,
+                Ok(_) => {}
+                Err(error) => search.pass_over(&file.location, error)?,
             }
         }
-        Ok(())
+        search.finish()
     })
 }
 
 #[derive(Default)]
 struct Plan {
-    data: Vec<Planned>,
+    /// With the time of each file's first row.
+    data: Vec<(Option<i64>, Planned)>,
     deletes: Vec<Planned>,
     skipped: u64,
 }
@@ -75,16 +80,20 @@ impl Scan<'_> {
             }
             for entry in manifest::live_entries(self.table, &manifest).await? {
                 if !is_data {
-                    plan.deletes.push(Planned::new(&manifest, entry));
+                    plan.deletes.push(Planned::new(&manifest, &entry));
                 } else if self.may_match(search, manifest.partition_spec_id, &entry.data_file) {
-                    plan.data.push(Planned::new(&manifest, entry));
+                    let times = self.axis.as_ref().and_then(|axis| axis.rows(&entry.data_file));
+                    plan.data.push((times.map(|times| *times.start()), Planned::new(&manifest, &entry)));
                 } else {
                     plan.skipped += 1;
                 }
             }
         }
-        let start = |planned: &Planned| Some(*self.axis.as_ref()?.rows(&planned.file)?.start());
-        plan.data.sort_by_cached_key(|planned| (start(planned), planned.sequence_number));
+        // Which rows are deleted depends on partition values.
+        if !plan.deletes.is_empty() {
+            check_partition_names(&self.table.metadata)?;
+        }
+        plan.data.sort_by_key(|(start, file)| (*start, file.sequence_number));
         Ok(plan)
     }
 
@@ -93,7 +102,7 @@ impl Scan<'_> {
         let file = data.open(self.table).await?;
         // An adopted table's older files have no `_time`.
         let partitioned = Axis::partitioned(&self.table.metadata);
-        match self.axis.iter().chain(&partitioned).find(|axis| file.stored_name(axis.column.id).is_some()) {
+        match self.axis.iter().chain(&partitioned).find(|axis| file.has(axis.column.id)) {
             Some(axis) => search.set_time_column(&axis.column.name),
             None if self.axis.is_some() && search.query().is_timed() => return Ok(ControlFlow::Continue(())),
             None => {}
@@ -152,8 +161,9 @@ fn file_bounds<'a>(file: &'a DataFile, column: &NestedField) -> Option<Bounds<'a
 
 /// The columns that the table still has, as it now calls them. None if that is none of the file's.
 fn with_current_names(table: &TableMetadata, file: &ParquetFile, batch: &RecordBatch) -> Result<Option<RecordBatch>> {
-    let fields = table.current_schema().as_struct().fields().iter();
-    let columns: Vec<_> =
-        fields.filter_map(|field| Some((&field.name, file.stored(batch, field.id)?.clone()))).collect();
+    let mut columns = Vec::new();
+    for field in table.current_schema().as_struct().fields() {
+        columns.extend(file.stored(batch, field.id)?.map(|values| (&field.name, values)));
+    }
     Ok((!columns.is_empty()).then(|| RecordBatch::try_from_iter(columns)).transpose()?)
 }
