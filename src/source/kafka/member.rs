@@ -1,7 +1,6 @@
 //! This daemon's share of the group: the partitions it holds, and how far the queue has each.
 
-use std::collections::HashMap;
-use std::time::Duration;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
@@ -10,20 +9,19 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Reb
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::topic_partition_list::TopicPartitionListElem as Entry;
 use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
+use super::extent::{self, CALL_TIMEOUT};
 use super::place::{Known, Partition, Place};
 use crate::metrics::Counter;
 use crate::net::kafka::Trouble;
-
-const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub type Client = BaseConsumer<Member>;
 
 pub struct Member {
     pub trouble: Trouble,
     pub share: Mutex<Share>,
-    pub starts_at_end: bool,
+    pub properties: ClientConfig,
     pub gaps: Counter,
 }
 
@@ -32,6 +30,8 @@ pub struct Share {
     /// What the queue has committed, of every partition that it ever took from.
     pub stored: HashMap<Partition, Place>,
     pub claims: HashMap<Partition, Claim>,
+    /// Under `start_at: end`, how many partitions each topic had at the start. Later ones have no history to skip.
+    pub history: HashMap<String, usize>,
     /// Counts assignments and revocations.
     pub changes: u64,
     /// Whether the latest change was an assignment, if only of nothing.
@@ -60,18 +60,10 @@ impl Member {
     }
 
     fn claim(&self, client: &Client, partitions: &TopicPartitionList) -> Result<()> {
+        let claims = if partitions.count() == 0 { Vec::new() } else { self.resume(client, partitions)? };
         let mut starts = TopicPartitionList::new();
-        let committed = match partitions.count() {
-            0 => TopicPartitionList::new(),
-            _ => client.committed_offsets(partitions.clone(), CALL_TIMEOUT)?,
-        };
-        let (entries, mut claims) = (committed.elements(), Vec::new());
-        for entry in &entries {
-            let is_new_topic =
-                !entries.iter().any(|other| other.topic() == entry.topic() && offset_of(other).is_some());
-            let claim = self.resume(client, entry, is_new_topic)?;
-            set_place(&mut starts.add_partition(entry.topic(), entry.partition()), claim.place)?;
-            claims.push((partition_of(entry), claim));
+        for (partition, claim) in &claims {
+            set_place(&mut starts.add_partition(&partition.topic, partition.number), claim.place)?;
         }
         // The group must know the lineage, and where `start_at: end` began, before anything is read.
         if starts.count() > 0 {
@@ -87,22 +79,37 @@ impl Member {
         Ok(())
     }
 
-    fn resume(&self, client: &Client, entry: &Entry<'_>, is_new_topic: bool) -> Result<Claim> {
-        entry.error()?;
-        let (first, end) = client.fetch_watermarks(entry.topic(), entry.partition(), CALL_TIMEOUT)?;
-        let committed = offset_of(entry).map(|offset| (offset, entry.metadata()));
-        let share = self.share.lock();
-        // A partition that is added to a topic later is read from its start.
-        let skips_history =
-            self.starts_at_end && is_new_topic && !share.stored.keys().any(|known| known.topic == entry.topic());
-        let stored = share.stored.get(&partition_of(entry)).copied();
-        let (place, lost) = Known { committed, stored, first, end, skips_history }.resume(fastrand::u64(..));
-        if lost > 0 {
-            self.gaps.inc();
-            let (topic, partition) = (entry.topic(), entry.partition());
-            tracing::error!(topic, partition, "Kafka deleted up to {lost} messages before they were read");
+    fn resume(&self, client: &Client, partitions: &TopicPartitionList) -> Result<Vec<(Partition, Claim)>> {
+        let offsets = client.committed_offsets(partitions.clone(), CALL_TIMEOUT)?;
+        let firsts = extent::edges(client, partitions, Offset::Beginning)?;
+        let ends = extent::edges(client, partitions, Offset::End)?;
+        let (entries, share, mut claims) = (offsets.elements(), self.share.lock(), Vec::new());
+        let read_by_group = entries.iter().filter(|entry| offset_of(entry).is_some()).map(Entry::topic);
+        let read_before: HashSet<_> = read_by_group.chain(share.stored.keys().map(|known| &*known.topic)).collect();
+        for entry in &entries {
+            entry.error()?;
+            let (partition, committed) = (partition_of(entry), offset_of(entry).map(|at| (at, entry.metadata())));
+            let (&first, &end) = firsts.get(&partition).zip(ends.get(&partition)).context("a partition is missing")?;
+            let has_history = share.history.get(entry.topic()).is_some_and(|&count| count > partition.number as usize);
+            let known = Known {
+                committed,
+                stored: share.stored.get(&partition).copied(),
+                first,
+                end: match committed {
+                    Some((at, _)) if at > end => extent::end_with_open_transactions(&self.properties, &partition)?,
+                    _ => end,
+                },
+                skips_history: has_history && !read_before.contains(entry.topic()),
+            };
+            let (place, lost) = known.resume(fastrand::u64(..));
+            if lost > 0 {
+                self.gaps.inc();
+                let (topic, partition) = (entry.topic(), entry.partition());
+                tracing::error!(topic, partition, "Kafka deleted up to {lost} messages before they were read");
+            }
+            claims.push((partition, Claim { place, committed: place.next, end }));
         }
-        Ok(Claim { place, committed: place.next, end })
+        Ok(claims)
     }
 
     fn release(&self, client: &Client, partitions: &TopicPartitionList) -> Result<()> {
@@ -166,6 +173,6 @@ pub fn offset_of(entry: &Entry<'_>) -> Option<i64> {
     entry.offset().to_raw().filter(|offset| *offset >= 0)
 }
 
-fn partition_of(entry: &Entry<'_>) -> Partition {
+pub fn partition_of(entry: &Entry<'_>) -> Partition {
     Partition { topic: entry.topic().to_owned(), number: entry.partition() }
 }

@@ -1,5 +1,6 @@
 //! The `kafka` source: a member of a consumer group, which commits an offset only once the queue has.
 
+mod extent;
 mod harvest;
 mod member;
 mod place;
@@ -21,7 +22,8 @@ const DEFAULTS: [(&str, &str); 8] = [
     // How soon a new topic or partition is noticed.
     ("topic.metadata.refresh.interval.ms", "30000"),
     ("queued.max.messages.kbytes", "4096"),
-    ("fetch.max.bytes", "4194304"),
+    // A whole fetch is unpacked at once, and each message in it then takes several hundred bytes.
+    ("fetch.max.bytes", "1000000"),
     ("fetch.queue.backoff.ms", "20"),
     ("fetch.wait.max.ms", "2000"),
     ("isolation.level", "read_committed"),
@@ -78,7 +80,11 @@ fn properties(Both(options, settings): &Config) -> Result<ClientConfig> {
         // The client would skip deleted messages in silence. After the error, the next start reports the gap.
         ("auto.offset.reset", "error"),
     ];
-    settings.properties(&DEFAULTS, &fixed)
+    // Under Kafka 4's group protocol the broker sets the session's timeout, and the client refuses to have one.
+    let is_classic =
+        !settings.options.iter().any(|(name, value)| name == "group.protocol" && value.expose() == "consumer");
+    let defaults = Vec::from_iter(DEFAULTS.into_iter().filter(|(name, _)| is_classic || *name != "session.timeout.ms"));
+    settings.properties(&defaults, &fixed)
 }
 
 struct Kafka {

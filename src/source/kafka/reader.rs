@@ -10,8 +10,9 @@ use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use shipq_storage::StateUpdate;
 
+use super::extent;
 use super::harvest::Harvest;
-use super::member::{Client, Member, Share, offset_of};
+use super::member::{Client, Member, Share, offset_of, partition_of};
 use super::place::Place;
 use crate::net::kafka::{Trouble, setup_error};
 use crate::source::Context;
@@ -39,20 +40,31 @@ impl<'a> Reader<'a> {
         // State that doesn't read is that of a source of another type, which had this name before.
         let share = Share { stored: cx.intake.state()?.iter().filter_map(read).collect(), ..Share::default() };
         let gaps = cx.intake.metrics().gaps.clone();
-        let member = Member { trouble: Trouble::default(), share: Mutex::new(share), starts_at_end, gaps };
+        let member =
+            Member { trouble: Trouble::default(), share: Mutex::new(share), properties: properties.clone(), gaps };
         let client: Client = properties.create_with_context(member).map_err(setup_error)?;
+        if starts_at_end {
+            client.context().share.lock().history = extent::partition_counts(&client)?;
+        }
         client.subscribe(topics).context("cannot subscribe to the topics")?;
         Ok(Self { client, cx, harvest: Harvest::default(), warned_at: None })
     }
 
     pub fn run(&mut self) -> Result<()> {
+        let mut was_busy = false;
         while !self.cx.stop.is_stopped() {
-            self.gather()?;
+            let gathered = self.gather();
             self.store()?;
+            gathered?;
+            let is_busy = !self.harvest.positions.is_empty();
+            if self.cx.once || was_busy && !is_busy {
+                self.pass_markers()?;
+            }
+            was_busy = is_busy;
             self.notice_recovery();
             // A commit that fails is made again in the next turn.
             _ = self.client.context().commit(&self.client, CommitMode::Async);
-            if self.cx.once && self.has_caught_up()? {
+            if self.cx.once && self.has_caught_up() {
                 break;
             }
         }
@@ -96,12 +108,15 @@ impl<'a> Reader<'a> {
     fn weather(&mut self, error: KafkaError) -> Result<()> {
         let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
         let cause = self.client.context().trouble.latest_or(code).context("cannot read from Kafka");
-        let is_one_broker = matches!(code, Code::BrokerTransportFailure | Code::Resolve);
-        let needs_restart = matches!(error, KafkaError::MessageConsumptionFatal(_)) || code == Code::AutoOffsetReset;
-        if needs_restart || self.cx.once && !is_one_broker {
+        let is_passing = matches!(code, Code::BrokerTransportFailure | Code::Resolve | Code::PollExceeded);
+        // After damaged messages the client goes on from whatever offset it finds, and so might skip some.
+        let has_lost_its_place = matches!(code, Code::AutoOffsetReset | Code::BadMessage | Code::BadCompression);
+        if has_lost_its_place || matches!(error, KafkaError::MessageConsumptionFatal(_)) || self.cx.once && !is_passing
+        {
             return Err(cause);
         }
-        if code == Code::AllBrokersDown {
+        // A missing topic or a refused group leaves the member without partitions.
+        if code == Code::AllBrokersDown || !is_passing && !self.client.context().share.lock().is_assigned {
             *self.cx.failure.lock() = Some(format!("{cause:#}"));
         }
         if self.warned_at.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
@@ -113,7 +128,14 @@ impl<'a> Reader<'a> {
 
     /// A topic may be quiet for hours, so the brokers are asked rather than waited for.
     fn notice_recovery(&self) {
-        if self.cx.failure.lock().is_some() && self.client.fetch_metadata(None, IDLE_WAIT).is_ok() {
+        if self.cx.failure.lock().is_none() {
+            return;
+        }
+        let (is_assigned, topic) = {
+            let share = self.client.context().share.lock();
+            (share.is_assigned, share.claims.keys().next().map(|partition| partition.topic.clone()))
+        };
+        if is_assigned && self.client.fetch_metadata(topic.as_deref(), IDLE_WAIT).is_ok() {
             *self.cx.failure.lock() = None;
         }
     }
@@ -147,13 +169,20 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn has_caught_up(&self) -> Result<bool> {
-        // The client's position is past the markers that end transactions, which are no messages.
-        let (positions, share) = (self.client.position()?, self.client.context().share.lock());
-        Ok(share.is_assigned
-            && share.claims.iter().all(|(partition, claim)| {
-                let position = positions.find_partition(&partition.topic, partition.number);
-                position.as_ref().and_then(offset_of).unwrap_or(0).max(claim.place.next) >= claim.end
-            }))
+    /// Moves on to the client's position, which is past the markers that end transactions. Left unread, they would
+    /// show as lag, and as a gap once they are deleted. Every message that was polled must have been stored.
+    fn pass_markers(&self) -> Result<()> {
+        let (positions, mut share) = (self.client.position()?, self.client.context().share.lock());
+        for entry in positions.elements() {
+            if let Some((claim, position)) = share.claims.get_mut(&partition_of(&entry)).zip(offset_of(&entry)) {
+                claim.place.next = claim.place.next.max(position);
+            }
+        }
+        Ok(())
+    }
+
+    fn has_caught_up(&self) -> bool {
+        let share = self.client.context().share.lock();
+        share.is_assigned && share.claims.values().all(|claim| claim.place.next >= claim.end)
     }
 }

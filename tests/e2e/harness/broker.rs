@@ -66,6 +66,15 @@ impl Topic {
         producer.flush(TIMEOUT).unwrap();
     }
 
+    /// Writes one message in a transaction that stays open.
+    pub fn open_transaction(&self) -> BaseProducer {
+        let producer: BaseProducer = self.properties().set("transactional.id", &self.name).create().unwrap();
+        producer.init_transactions(TIMEOUT).and_then(|()| producer.begin_transaction()).unwrap();
+        producer.send(BaseRecord::<(), _>::to(&self.name).payload("open")).unwrap();
+        producer.flush(TIMEOUT).unwrap();
+        producer
+    }
+
     /// All that a `read_committed` consumer sees.
     pub fn read(&self) -> Vec<Message> {
         let consumer = self.consumer("reader");

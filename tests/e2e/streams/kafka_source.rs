@@ -156,3 +156,49 @@ fn brokers_that_are_down_show_as_a_failing_source_until_they_answer() {
     proxy.heal();
     eventually("it shows as reading", || state() == "reading");
 }
+
+#[test]
+#[ignore = "needs kafka"]
+fn a_missing_topic_shows_as_failing_and_is_read_whole_even_with_start_at_end() {
+    let topic = Topic::missing(&Server::shared("kafka"), 1);
+    // Long enough for the messages to be there before the topic is noticed.
+    let tier = tier(&topic, "start_at: end, options: {topic.metadata.refresh.interval.ms: 3000}", PARSED);
+    let _daemon = tier.start();
+    let state = || tier.inspect()["tasks"][0]["sources"][0]["state"].take();
+    eventually("it shows as failing", || state() == "failing");
+    topic.create(&[]);
+    fill(&topic, 0..10);
+    tier.wait_delivered("out", 10);
+    eventually("it shows as reading", || state() == "reading");
+}
+
+#[test]
+#[ignore = "needs kafka"]
+fn the_group_protocol_of_kafka_4_works() {
+    let topic = new_topic(2);
+    let tier = tier(&topic, "options: {group.protocol: consumer}", PARSED);
+    for numbers in [0..10, 10..20] {
+        fill(&topic, numbers.clone());
+        assert_each_once(seqs(&tier.once().records()), numbers);
+    }
+}
+
+#[test]
+#[ignore = "needs kafka"]
+fn the_marker_of_a_transaction_is_neither_lag_nor_a_gap() {
+    let topic = new_topic(1);
+    site(&format!("{}, exactly_once: true", topic.destination()), &numbered_lines(0..10)).once();
+    let tier = tier(&topic, "", "type: stdout");
+    let _daemon = tier.start();
+    eventually("the group is past the marker", || matches!(topic.committed(&topic.name)[..], [(11, _)]));
+}
+
+#[test]
+#[ignore = "needs kafka"]
+fn an_offset_inside_an_open_transaction_is_no_reason_to_start_over() {
+    let topic = new_topic(1);
+    fill(&topic, 0..10);
+    let _open = topic.open_transaction();
+    topic.commit(&topic.name, 11, "");
+    assert!(tier(&topic, "", PARSED).once().records().is_empty());
+}
