@@ -45,11 +45,23 @@ pub async fn send(request: RequestBuilder) -> Result<Response> {
     request.send().await.map_err(explain)
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the server's reply is longer than {0} bytes")]
+pub struct ReplyTooLong(usize);
+
 /// Reads a reply's body, refusing one of more than `limit` bytes.
-pub async fn read_body(mut response: Response, limit: usize) -> Result<Vec<u8>> {
+pub async fn read_body(response: Response, limit: usize) -> Result<Vec<u8>> {
+    let body = read_start(response, limit).await?;
+    ensure!(body.len() <= limit, ReplyTooLong(limit));
+    Ok(body)
+}
+
+/// Reads a reply's body until it ends or has more than `enough` bytes.
+pub async fn read_start(mut response: Response, enough: usize) -> Result<Vec<u8>> {
     let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(explain)? {
-        ensure!(body.len() + chunk.len() <= limit, "the server's reply is longer than {limit} bytes");
+    while body.len() <= enough
+        && let Some(chunk) = response.chunk().await.map_err(explain)?
+    {
         body.extend_from_slice(&chunk);
     }
     Ok(body)

@@ -20,6 +20,8 @@ use crate::tls::ClientTls;
 
 /// Several times the bulk reply to a request in which every item failed.
 const MAX_REPLY_BYTES: usize = 64 << 20;
+/// Of a reply that is at most quoted in an error.
+const KEPT_REPLY_BYTES: usize = 64 << 10;
 
 /// The options that the `http` and `elasticsearch` destinations share.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -87,10 +89,10 @@ impl Compression {
     }
 }
 
-/// A server's whole reply.
+/// A server's reply.
 pub struct Answer {
     pub status: StatusCode,
-    /// With any secret that the server echoed masked, unless the status is a success.
+    /// Its start, with any secret that the server echoed masked. But see [`Poster::reading_replies`].
     pub body: Vec<u8>,
     pub retry_after: Option<Duration>,
     server: String,
@@ -117,6 +119,7 @@ pub struct Poster {
     headers: HeaderMap,
     compression: Compression,
     secrets: Vec<String>,
+    reads_replies: bool,
     /// The server in use, modulo their number. It starts at random, so that a fleet spreads over them.
     current: AtomicUsize,
 }
@@ -151,7 +154,12 @@ impl Poster {
         secrets.extend(last_words.map(str::to_owned));
         let client = http::client(&options.tls, options.timeout.0)?;
         let current = AtomicUsize::new(fastrand::u16(..).into());
-        Ok(Self { client, headers, compression: options.compression, secrets, current })
+        Ok(Self { client, headers, compression: options.compression, secrets, reads_replies: false, current })
+    }
+
+    /// Keeps the body of each success whole and unmasked.
+    pub fn reading_replies(self) -> Self {
+        Self { reads_replies: true, ..self }
     }
 
     /// [`Self::call_any`] with the body compressed.
@@ -198,10 +206,13 @@ impl Poster {
         // Left to itself the client omits a length of zero, which some servers won't have in a POST.
         let response = http::send(request.header(CONTENT_LENGTH, body.len()).body(body)).await?;
         let (status, retry_after) = (response.status(), http::retry_after(response.headers(), jiff::Timestamp::now()));
-        let mut body = http::read_body(response, MAX_REPLY_BYTES).await?;
-        if !status.is_success() {
-            body = http::mask(&body, self.secrets.iter().chain(&server.secrets()));
-        }
+        let body = match self.reads_replies && status.is_success() {
+            true => http::read_body(response, MAX_REPLY_BYTES).await?,
+            false => {
+                let start = http::read_start(response, KEPT_REPLY_BYTES).await?;
+                http::mask(&start, self.secrets.iter().chain(&server.secrets()))
+            }
+        };
         Ok(Answer { status, body, retry_after, server: server.to_string() })
     }
 }

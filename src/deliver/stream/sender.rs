@@ -140,10 +140,7 @@ impl Sender {
     pub(super) fn settle(&mut self, request: Arc<Request>, reply: Reply, again: &mut Vec<Arc<Request>>) -> Result<()> {
         match reply {
             Reply::Accepted => {
-                self.accepted += 1;
-                if self.witness.is_none() && !request.is_empty() {
-                    self.witness = Some(Arc::new(request.select([0])));
-                }
+                self.note_arrival(&request, 0);
             }
             Reply::Itemized { verdicts, error } => return self.settle_items(&request, verdicts, error, again),
             Reply::TooLarge(_) if request.len() > 1 => {
@@ -162,6 +159,13 @@ impl Sender {
         Ok(())
     }
 
+    fn note_arrival(&mut self, request: &Request, index: usize) {
+        self.accepted += 1;
+        if self.witness.is_none() && index < request.len() {
+            self.witness = Some(Arc::new(request.select([index])));
+        }
+    }
+
     fn settle_items(
         &mut self,
         request: &Request,
@@ -169,7 +173,10 @@ impl Sender {
         error: Option<anyhow::Error>,
         again: &mut Vec<Arc<Request>>,
     ) -> Result<()> {
-        self.accepted += u64::from(verdicts.len() < request.len());
+        if verdicts.len() < request.len() {
+            let first_unlisted = verdicts.iter().enumerate().take_while(|(nth, (index, _))| nth == index).count();
+            self.note_arrival(request, first_unlisted);
+        }
         let mut unsent = Vec::new();
         for (index, verdict) in verdicts {
             let reason = match verdict {

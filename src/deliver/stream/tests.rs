@@ -109,6 +109,16 @@ fn bad_records_at_the_end_of_a_round_cost_one_duplicate_rather_than_hold_it() {
 }
 
 #[test]
+fn a_record_from_a_request_that_arrived_in_part_shows_that_the_server_works() {
+    let (mut sender, mut line) = round(2, 10, |records: &[u64]| match records {
+        [0, ..] => Reply::Itemized { verdicts: vec![(0, Verdict::Refused("bad".into()))], error: None },
+        _ => strict(|record| record >= 10)(records),
+    });
+    sender.land_all(&mut line).unwrap();
+    assert_eq!(refused(&sender), Vec::from_iter([0].into_iter().chain(10..20)));
+}
+
+#[test]
 fn a_lone_bad_record_is_blamed_if_the_server_takes_an_empty_request() {
     let (mut sender, mut line) =
         round(1, 1, |records| if records.is_empty() { Reply::Accepted } else { Reply::Refused("bad".into()) });
@@ -154,14 +164,24 @@ fn under_random_faults_each_record_arrives_once_or_is_refused() {
                 Reply::Itemized { verdicts: records.iter().enumerate().filter_map(verdict).collect(), error: None }
             }
             _ if records.iter().any(|&record| is_bad(record)) => Reply::Refused("bad".into()),
-            _ if records.is_empty() => Reply::Accepted,
-            _ => Reply::Itemized { verdicts: Vec::new(), error: None },
+            _ => Reply::Accepted,
         });
+        // The one record that is kept as evidence may be sent again.
+        let arrived = |sender: &Sender, arrived: &[u64]| {
+            let (witness, mut records) =
+                (sender.witness.as_ref().map(|one| one.id(0).record), sorted(arrived.iter().copied()));
+            records.dedup_by(|a, b| a == b && Some(*a) == witness);
+            records
+        };
         while sender.land_all(&mut line).is_err() {
             let accounted = sender.unsettled().map(|id| id.record).chain(refused(&sender));
-            assert_eq!(sorted(accounted.chain(line.transport.arrived.clone())), Vec::from_iter(0..240), "seed {seed}");
+            assert_eq!(
+                sorted(accounted.chain(arrived(&sender, &line.transport.arrived))),
+                Vec::from_iter(0..240),
+                "seed {seed}"
+            );
         }
         let (bad, good): (Vec<_>, Vec<_>) = (0..240).partition(|&record| is_bad(record));
-        assert_eq!((refused(&sender), sorted(line.transport.arrived.into_iter())), (bad, good), "seed {seed}");
+        assert_eq!((refused(&sender), arrived(&sender, &line.transport.arrived)), (bad, good), "seed {seed}");
     }
 }

@@ -1,6 +1,7 @@
 //! The requests that go to the cluster.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
@@ -9,8 +10,10 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
+use super::pressure::Sent;
 use super::reply;
 use crate::deliver::stream::{Reply, Request};
+use crate::net::http::ReplyTooLong;
 use crate::net::{Answer, Endpoint, Poster};
 
 const MAX_REMEMBERED_STREAMS: usize = 10_000;
@@ -23,9 +26,11 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(poster: Poster, nodes: &[Endpoint], pipeline: Option<&str>) -> Self {
+    pub fn new(poster: Poster, nodes: &[Endpoint], pipeline: Option<&str>, timeout: Duration) -> Self {
+        // The server would wait a minute for a missing shard, and its verdicts would come too late to be heard.
+        let wait = format!("{}ms", timeout.as_millis() / 2);
         let bulk_url = |node: &Endpoint| {
-            let url = node.join(["_bulk"]).with_query("filter_path", reply::FILTER_PATH);
+            let url = node.join(["_bulk"]).with_query("filter_path", reply::FILTER_PATH).with_query("timeout", &wait);
             pipeline.into_iter().fold(url, |url, name| url.with_query("pipeline", name))
         };
         let bulk_urls = nodes.iter().map(bulk_url).collect();
@@ -37,14 +42,21 @@ impl Cluster {
         if !request.route().is_empty() {
             self.create_data_stream(std::str::from_utf8(request.route())?).await?;
         }
-        let answer = self.poster.post(&self.bulk_urls, HeaderMap::new(), request.body()).await?;
+        let sent = Sent { records: request.len(), bytes: request.bytes() };
+        let answer = match self.poster.post(&self.bulk_urls, HeaderMap::new(), request.body()).await {
+            // The more items fail, the longer the reply.
+            Err(error) if error.is::<ReplyTooLong>() && sent.records > 1 => {
+                return Ok(Reply::TooLarge(error.to_string()));
+            }
+            answer => answer?,
+        };
+        let hold = || Reply::hold(answer.error(), answer.retry_after);
         match answer.status.as_u16() {
-            200..=299 => reply::read(&answer.body, request.len(), answer.retry_after),
+            200..=299 => reply::read(&answer.body, sent, answer.retry_after),
             413 => Ok(Reply::TooLarge(answer.reason())),
-            // No wait makes room for a request that alone is over the limit on indexing memory.
-            429 if request.len() > 1 && exceeds_memory_limit(&answer.body) => Ok(Reply::TooLarge(answer.reason())),
+            429 => Ok(sent.never_fits(&String::from_utf8_lossy(&answer.body)).map_or_else(hold, Reply::TooLarge)),
             // A bad document fails only its own item, so even a 400 is no record's fault.
-            _ => Ok(Reply::hold(answer.error(), answer.retry_after)),
+            _ => Ok(hold()),
         }
     }
 
@@ -103,13 +115,4 @@ impl Cluster {
         let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
         self.poster.call(url, method, headers, body.map(|body| body.to_string().into()).unwrap_or_default()).await
     }
-}
-
-fn exceeds_memory_limit(body: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(body);
-    let figure = |name: &str| -> Option<u64> {
-        text.split_once(name)?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
-    };
-    let limit = figure("max_coordinating_bytes=").or_else(|| figure("max_coordinating_and_primary_bytes="));
-    figure("coordinating_operation_bytes=").zip(limit).is_some_and(|(request, limit)| request > limit)
 }

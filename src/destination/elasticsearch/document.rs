@@ -2,13 +2,16 @@
 
 use std::ops::Range;
 
+use crate::record::json::closing_quote;
+
 /// The server's default limit on an index's fields. Past it, looking for clashes would only cost time.
 const MAX_COMPARED_KEYS: usize = 1000;
 const MAX_CLASHES: usize = 4;
 
 /// The server's own fields, which it refuses at the top of a document.
-const RESERVED: [&[u8]; 19] = [
+const RESERVED: [&[u8]; 21] = [
     b"@timestamp",
+    b"__soft_deletes",
     b"_data_stream_timestamp",
     b"_doc_count",
     b"_feature",
@@ -25,6 +28,7 @@ const RESERVED: [&[u8]; 19] = [
     b"_size",
     b"_source",
     b"_tier",
+    b"_tombstone",
     b"_type",
     b"_version",
 ];
@@ -49,8 +53,9 @@ impl Renamer {
         Self { replace_dots, ..Self::default() }
     }
 
-    /// Appends `json`, a valid object, with `_time` as `@timestamp`. Tells whether it has a `_time`.
-    pub fn rewrite(&mut self, json: &[u8], out: &mut Vec<u8>) -> bool {
+    /// Appends `text`, a valid object, with `_time` as `@timestamp`. Tells whether it has a `_time`.
+    pub fn rewrite(&mut self, text: &str, out: &mut Vec<u8>) -> bool {
+        let json = text.as_bytes();
         let (mut at, mut copied, mut has_time) = (0, 0, false);
         while let Some(&byte) = json.get(at) {
             at += 1;
@@ -58,7 +63,8 @@ impl Renamer {
                 b'{' => self.objects.push(Object { first_key: self.keys.len(), has_renamed: false }),
                 b'}' => self.keys.truncate(self.objects.pop().map_or(0, |object| object.first_key)),
                 b'"' => {
-                    let (start, end) = (at, string_end(json, at));
+                    let Some(len) = closing_quote(&text[at..], b'"') else { break };
+                    let (start, end) = (at, at + len);
                     at = end + 1;
                     if json.get(at..).and_then(|rest| rest.trim_ascii_start().first()) != Some(&b':') {
                         continue;
@@ -112,24 +118,13 @@ impl Renamer {
     }
 }
 
-/// The position of the quote that closes the string whose text starts at `at`.
-fn string_end(json: &[u8], mut at: usize) -> usize {
-    while let Some(found) = json.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
-        if json[at + found] == b'"' {
-            return at + found;
-        }
-        at += found + 2;
-    }
-    json.len()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn rewrite(replace_dots: bool, json: &str) -> String {
         let mut out = b"before\n".to_vec();
-        Renamer::new(replace_dots).rewrite(json.as_bytes(), &mut out);
+        Renamer::new(replace_dots).rewrite(json, &mut out);
         String::from_utf8(out.split_off(7)).unwrap()
     }
 

@@ -14,6 +14,8 @@ use crate::time::DAY_US;
 
 const MAX_NAME_BYTES: usize = 255;
 const SUFFIX_BYTES: usize = "-YYYY-MM-DD".len();
+/// What Elasticsearch adds to a data stream's name to name its indexes.
+const BACKING_BYTES: usize = ".ds--YYYY.MM.DD-000001".len();
 /// Goes before a name that a field would start with `_` or `-`, which is invalid, or `.`, which is the system's.
 const SAFE_START: &str = "shipq";
 
@@ -96,7 +98,10 @@ impl IndexNamer {
         if self.template.prefix().is_empty() && self.name.starts_with(['_', '-', '.']) {
             self.name.insert_str(0, SAFE_START);
         }
-        self.name.truncate(self.name.floor_char_boundary(MAX_NAME_BYTES - SUFFIX_BYTES));
+        if self.template.as_literal().is_none() {
+            let added = if self.roll == Roll::None { BACKING_BYTES } else { SUFFIX_BYTES };
+            self.name.truncate(self.name.floor_char_boundary(MAX_NAME_BYTES - added));
+        }
         self.name.push_str(&self.suffix);
         &self.name
     }

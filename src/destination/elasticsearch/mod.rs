@@ -2,7 +2,9 @@
 
 mod cluster;
 mod document;
+mod fault;
 mod index;
+mod pressure;
 mod reply;
 
 use std::io::Write;
@@ -57,9 +59,9 @@ impl Build for Config {
         ensure!(!options.urls.is_empty(), "`urls` is empty");
         ensure!(!options.data_stream || options.roll == Roll::None, "a data stream rolls by itself; remove `roll`");
         let api_key = Secret::resolve("api_key", options.api_key.as_ref(), options.api_key_file.as_ref())?;
-        let poster = Poster::new(post, api_key.map(|key| ("ApiKey", encode_api_key(key))))?;
+        let poster = Poster::new(post, api_key.map(|key| ("ApiKey", encode_api_key(key))))?.reading_replies();
         let search = Elasticsearch {
-            cluster: Arc::new(Cluster::new(poster, &options.urls, options.pipeline.as_deref())),
+            cluster: Arc::new(Cluster::new(poster, &options.urls, options.pipeline.as_deref(), post.timeout.0)),
             actions: Actions {
                 index: IndexNamer::new(&options.index, options.roll),
                 is_data_stream: options.data_stream,
@@ -106,7 +108,8 @@ impl Writer for Actions {
 
         self.json.clear();
         record.write_json(&mut self.json);
-        if !self.renamer.rewrite(&self.json, out) {
+        let text = simdutf8::basic::from_utf8(&self.json).map_err(|_| Refusal("its JSON is not UTF-8".to_owned()))?;
+        if !self.renamer.rewrite(text, out) {
             // Processors dropped `_time`, but data streams and dashboards can't do without it.
             out.pop();
             out.extend_from_slice(if self.json == b"{}" { br#""@timestamp":"# } else { br#","@timestamp":"# });

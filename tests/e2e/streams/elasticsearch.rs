@@ -131,3 +131,61 @@ fn a_data_stream_waits_for_its_template() {
     assert_each_once(seqs(&cluster.documents(&name)), 0..40);
     assert!(cluster.hits(&name)[0]["_index"].as_str().unwrap().starts_with(".ds-"));
 }
+
+#[test]
+#[ignore = "needs opensearch"]
+fn a_mapping_that_suits_no_record_holds_them_all() {
+    let (cluster, index) = opensearch();
+    cluster.put(&index, json!({"mappings": {"dynamic": "strict"}}));
+    let site = site(&format!("{}, batch: {{interval: 20ms}}", cluster.destination(&index)), &numbered_lines(0..50));
+    let _daemon = site.start();
+    wait_for_error(&site, "mapping set to strict");
+    cluster.put(&format!("{index}/_mapping"), json!({"dynamic": true}));
+    site.wait_delivered("out", 50);
+    assert_each_once(seqs(&cluster.documents(&index)), 0..50);
+}
+
+#[test]
+#[ignore = "needs opensearch"]
+fn records_that_a_pipeline_refuses_are_dead_lettered_without_their_values() {
+    let (cluster, name) = opensearch();
+    let steps =
+        json!([{"fail": {"if": "ctx.seq == -1", "message": "no"}}, {"convert": {"field": "seq", "type": "long"}}]);
+    cluster.put(&format!("_ingest/pipeline/{name}"), json!({"processors": steps}));
+    let lines = "{\"seq\":0}\n{\"seq\":-1}\n{\"seq\":\"s3cret\"}\n";
+    let site = site(&format!("{}, pipeline: {name}, batch: {{size: 1}}", cluster.destination(&name)), lines);
+    site.once();
+    assert_eq!(seqs(&cluster.documents(&name)), [0]);
+    let reasons = Vec::from_iter(dead_letters(&site).into_iter().map(|mut letter| letter["reason"].take()));
+    assert_eq!(reasons, ["fail_processor_exception: no", "illegal_argument_exception: unable to convert"]);
+}
+
+#[test]
+fn a_record_that_alone_exceeds_the_indexing_memory_is_dead_lettered() {
+    let server = Receiver::start(|call| match call.body.len() {
+        ..5000 => reply("200 OK", r#"{"errors":false}"#),
+        bytes => reply("429 Busy", &format!("coordinating_operation_bytes={bytes}, max_coordinating_bytes=5000")),
+    });
+    let lines = format!("{}{{\"big\":\"{}\"}}\n{}", numbered_lines(0..3), "x".repeat(6000), numbered_lines(3..6));
+    let site = site(&format!("type: elasticsearch, urls: ['{}'], index: app", server.url), &lines);
+    site.once();
+    assert_eq!([&site.destination("out")["delivered"], &site.destination("out")["dead_letters"]], [6, 1]);
+}
+
+#[test]
+fn a_name_made_of_fields_leaves_room_for_a_data_streams_own() {
+    let server = Receiver::start(|_| reply("200 OK", r#"{"errors":false}"#));
+    let line = format!("{{\"a\":\"{}\"}}\n", "x".repeat(120));
+    site(&format!("type: elasticsearch, urls: ['{}'], index: '{{a}}{{a}}'", server.url), &line).once();
+    assert_eq!(ndjson(&server.calls()[0].body)[0]["create"]["_index"], "x".repeat(233));
+}
+
+#[test]
+fn a_request_whose_reply_is_too_long_to_read_is_split() {
+    let server = Receiver::start(|call| match call.body.lines().count() {
+        2 => reply("200 OK", r#"{"errors":false}"#),
+        _ => reply("200 OK", &" ".repeat(65 << 20)),
+    });
+    site(&format!("type: elasticsearch, urls: ['{}'], index: app", server.url), &numbered_lines(0..2)).once();
+    assert_eq!(server.calls().len(), 3);
+}

@@ -133,6 +133,24 @@ fn a_lone_bad_record_waits_for_another_to_show_that_the_server_works() {
 }
 
 #[test]
+fn a_success_counts_however_long_its_body() {
+    let server =
+        Receiver::start(|_| format!("HTTP/1.1 200 OK\r\nContent-Length: 999999999\r\n\r\n{}", "x".repeat(200_000)));
+    site(&to(&server, "timeout: 5m"), &numbered_lines(0..1)).once();
+    assert_eq!(server.calls().len(), 1);
+}
+
+#[test]
+fn a_record_that_makes_the_url_too_long_is_dead_lettered() {
+    let server = Receiver::start(|_| ok());
+    let room = 8000 - server.url.len() - 1;
+    let lines = [room, room + 1].map(|len| format!("{{\"a\":\"{}\"}}\n", "x".repeat(len))).concat();
+    let site = site(&format!("type: http, urls: ['{}/{{a}}']", server.url), &lines);
+    site.once();
+    assert_eq!((server.calls().len(), dead_letters(&site).len()), (1, 1));
+}
+
+#[test]
 fn retry_after_is_obeyed() {
     let mut refused_at = None;
     let server = Receiver::start(move |_| match refused_at.replace(Instant::now()) {
