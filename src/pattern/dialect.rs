@@ -1,11 +1,14 @@
 //! Where the two engines read a pattern differently.
 
 use regex::bytes::{Regex, RegexBuilder};
-use regex_syntax::ast::{self, AssertionKind, Ast, ClassSetBinaryOp, ClassSetItem};
+use regex_syntax::ast::{
+    self, AssertionKind, Ast, ClassSetBinaryOp, ClassSetItem, Flag, LiteralKind, SpecialLiteralKind,
+};
 
 /// The pattern for the linear engine, if that engine takes it to mean what PCRE does.
 pub(super) fn linear(pattern: &str, dot_matches_newline: bool) -> Option<Regex> {
-    ast::visit(&ast::parse::Parser::new().parse(pattern).ok()?, SameMeaning).ok()?;
+    let tree = ast::parse::Parser::new().parse(pattern).ok()?;
+    ast::visit(&tree, SameMeaning { pattern, is_extended: false }).ok()?;
     RegexBuilder::new(pattern).dot_matches_new_line(dot_matches_newline).build().ok()
 }
 
@@ -20,9 +23,30 @@ pub(super) fn has_anchor(pattern: &str) -> bool {
     ["^", "$", r"\A", r"\z", r"\Z", r"\G"].iter().any(|anchor| plain.contains(anchor))
 }
 
-struct SameMeaning;
+struct SameMeaning<'p> {
+    pattern: &'p str,
+    /// `(?x)` has been seen.
+    is_extended: bool,
+}
 
-impl ast::Visitor for SameMeaning {
+impl SameMeaning<'_> {
+    /// To PCRE, `(?R)` is recursion. It has no `(?-u)`, with which a match could end inside a character.
+    fn flags(&mut self, flags: &ast::Flags) -> Result<(), ()> {
+        self.is_extended |= flags.flag_state(Flag::IgnoreWhitespace) == Some(true);
+        same(flags.flag_state(Flag::CRLF).is_none() && flags.flag_state(Flag::Unicode) != Some(false))
+    }
+}
+
+fn same(is_same: bool) -> Result<(), ()> {
+    is_same.then_some(()).ok_or(())
+}
+
+/// To PCRE, `\v` is any line break.
+fn literal(literal: &ast::Literal) -> Result<(), ()> {
+    same(literal.kind != LiteralKind::Special(SpecialLiteralKind::VerticalTab))
+}
+
+impl ast::Visitor for SameMeaning<'_> {
     type Output = ();
     type Err = ();
 
@@ -38,13 +62,25 @@ impl ast::Visitor for SameMeaning {
                 AssertionKind::WordBoundaryStartAngle | AssertionKind::WordBoundaryEndAngle => Err(()),
                 _ => Ok(()),
             },
+            Ast::Literal(own) => literal(own),
+            Ast::Flags(set) => self.flags(&set.flags),
+            Ast::Group(group) => group.flags().map_or(Ok(()), |flags| self.flags(flags)),
+            // Even under `(?x)`, PCRE keeps the spaces and `#` in a class.
+            Ast::ClassBracketed(class) if self.is_extended => {
+                let text = &self.pattern[class.span.start.offset..class.span.end.offset];
+                same(!text.contains(|c: char| c.is_whitespace() || c == '#'))
+            }
             _ => Ok(()),
         }
     }
 
     // PCRE has neither nested classes nor `&&`, `--` and `~~` in a class: those are all plain characters.
     fn visit_class_set_item_pre(&mut self, item: &ClassSetItem) -> Result<(), ()> {
-        if matches!(item, ClassSetItem::Bracketed(_)) { Err(()) } else { Ok(()) }
+        match item {
+            ClassSetItem::Bracketed(_) => Err(()),
+            ClassSetItem::Literal(own) => literal(own),
+            _ => Ok(()),
+        }
     }
 
     fn visit_class_set_binary_op_pre(&mut self, _: &ClassSetBinaryOp) -> Result<(), ()> {

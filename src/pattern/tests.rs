@@ -29,6 +29,9 @@ fn where_the_engines_differ_pcre_is_followed() {
     assert!(!pattern("^a++a").is_match("aaa"));
     assert!(pattern("^[a&&b]$").is_match("&"));
     assert!(pattern(r"\[([^[\]]+)\]").is_match("[x]"));
+    assert!(pattern(r"^a\vb[\v]$").is_match("a\nb\r") && pattern("(?x) a [ b] c").is_match("a c"));
+    assert_eq!(captures(&pattern(r"<(?:\w|(?R))*>"), "<a<b>>"), Ok(Some(vec![Some("<a<b>>")])));
+    assert!("(?-u).".parse::<Pattern>().is_err());
     assert!(pattern("^a.c$").is_match_bytes(b"a\xffc"));
 }
 
