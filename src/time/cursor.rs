@@ -48,6 +48,11 @@ impl Cursor<'_> {
         Some(micros)
     }
 
+    /// Whether all that is left spells this offset.
+    pub fn is_offset(mut self, seconds: i32) -> bool {
+        self.offset() == Some(seconds) && self.0.is_empty()
+    }
+
     /// `Z`, `UTC`, `GMT`, `+01`, `+0100`, `+01:00` or `GMT+1`, in seconds east of Greenwich.
     #[inline]
     pub fn offset(&mut self) -> Option<i32> {

@@ -21,10 +21,10 @@ pub(crate) fn parse_in(text: &str, zone: &Zone) -> Option<i64> {
     }
     cursor.eat(b' ');
     let offset = cursor.offset()?;
-    // Java adds `[Europe/Paris]` and Go adds ` CET`, but the offset has said it all.
+    // Java adds `[Europe/Paris]` and Go adds ` CET` or ` +04`, but the offset has said it all.
     let only_a_name = match cursor.0 {
         [] | [b'[', .., b']'] => true,
-        [b' ', name @ ..] => name.iter().all(u8::is_ascii_uppercase),
+        [b' ', name @ ..] => name.iter().all(u8::is_ascii_uppercase) || Cursor(name).is_offset(offset),
         _ => false,
     };
     in_range(local_us - i64::from(offset) * SECOND_US).filter(|_| only_a_name)
