@@ -118,6 +118,8 @@ impl fmt::Display for Failure {
     }
 }
 
+impl std::error::Error for Failure {}
+
 pub(super) const NOT_UTF8: &str = "invalid UTF-8";
 
 impl<'a> Record<'a> {

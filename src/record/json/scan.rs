@@ -6,7 +6,7 @@ use crate::record::{Failure, Spelling, Value};
 /// How deep objects and arrays may nest inside a field.
 pub const MAX_DEPTH: u32 = 128;
 
-pub(super) struct Scanner<'a> {
+pub(crate) struct Scanner<'a> {
     pub text: &'a str,
     pub at: usize,
     /// A line break was skipped, so the text can't be copied into NDJSON as it is.

@@ -67,6 +67,14 @@ pub fn unescape(escaped: &str, mut emit: impl FnMut(&str)) {
     }
 }
 
+/// Appends what [`unescape`] gives. Bytes that are not UTF-8 stay as they are.
+pub(crate) fn unescape_bytes(escaped: &[u8], out: &mut Vec<u8>) {
+    for chunk in escaped.utf8_chunks() {
+        unescape(chunk.valid(), |piece| out.extend_from_slice(piece.as_bytes()));
+        out.extend_from_slice(chunk.invalid());
+    }
+}
+
 /// The offset of the first `quote` in `text` that no backslash escapes.
 #[inline]
 pub(crate) fn closing_quote(text: &str, quote: u8) -> Option<usize> {

@@ -21,8 +21,6 @@ const BODIES_IN_MEMORY: usize = 8;
 const MIN_MEMORY_BYTES: usize = 64 << 20;
 /// The start of each body doesn't count, so that large requests can't crowd small ones out.
 const UNCOUNTED_BYTES: usize = 256 << 10;
-/// OTLP records, as JSON with their resource, may take this many times the size of the largest body.
-const OTLP_EXPANSION: usize = 4;
 
 /// Receives the bodies of one listener.
 pub struct Receiver {
@@ -69,7 +67,7 @@ impl Receiver {
 
 pub fn decode(body: Vec<u8>, content: Content, max_bytes: usize) -> Result<Records, Refusal> {
     let body = match content.compression {
-        Some(compression) if !body.is_empty() => decompress(&body, compression, max_bytes)?,
+        Some(compression) if !body.is_empty() => decompress(body, compression, max_bytes)?,
         _ => body,
     };
     if body.starts_with(b"\x1f\x8b") || body.starts_with(b"\x28\xb5\x2f\xfd") {
@@ -79,8 +77,8 @@ pub fn decode(body: Vec<u8>, content: Content, max_bytes: usize) -> Result<Recor
         Kind::Lines | Kind::Json => {
             return Ok(split::split(to_utf8(body, content.charset), content.kind == Kind::Json)?);
         }
-        Kind::OtlpProtobuf => otlp::from_protobuf(&body, OTLP_EXPANSION * max_bytes),
-        Kind::OtlpJson => otlp::from_json(&to_utf8(body, content.charset), OTLP_EXPANSION * max_bytes),
+        Kind::OtlpProtobuf => otlp::from_protobuf(&body, max_bytes),
+        Kind::OtlpJson => otlp::from_json(to_utf8(body, content.charset), max_bytes),
     };
     otlp.map_err(|error| match error.downcast::<super::records::TooLarge>() {
         Ok(limit) => limit.into(),
@@ -88,8 +86,9 @@ pub fn decode(body: Vec<u8>, content: Content, max_bytes: usize) -> Result<Recor
     })
 }
 
-fn decompress(body: &[u8], compression: Compression, max_bytes: usize) -> Result<Vec<u8>, Refusal> {
-    let read = || -> io::Result<Vec<u8>> {
+/// Takes the body, so that it is freed before the records are made.
+fn decompress(body: Vec<u8>, compression: Compression, max_bytes: usize) -> Result<Vec<u8>, Refusal> {
+    let read = |body: &[u8]| -> io::Result<Vec<u8>> {
         let decoder: Box<dyn Read + '_> = match compression {
             Compression::Gzip => Box::new(MultiGzDecoder::new(body)),
             Compression::Deflate => Box::new(ZlibDecoder::new(body)),
@@ -99,7 +98,7 @@ fn decompress(body: &[u8], compression: Compression, max_bytes: usize) -> Result
         decoder.take(max_bytes as u64 + 1).read_to_end(&mut data)?;
         Ok(data)
     };
-    match read() {
+    match read(&body) {
         Ok(data) if data.len() > max_bytes => Err(too_large("decompressed ", max_bytes)),
         Ok(data) => Ok(data),
         Err(error) => Err(bad(format!("the body doesn't decompress: {error}"))),
@@ -111,10 +110,24 @@ fn decompress(body: &[u8], compression: Compression, max_bytes: usize) -> Result
 fn to_utf8(mut body: Vec<u8>, charset: &'static Encoding) -> Vec<u8> {
     let (charset, mark_len) = Encoding::for_bom(&body).unwrap_or((charset, 0));
     if charset != UTF_8 {
-        return charset.decode(&body).0.into_owned().into_bytes();
+        let (text, _, is_malformed) = charset.decode(&body);
+        let mut text = text.into_owned().into_bytes();
+        if is_malformed {
+            mark_as_invalid(&mut text);
+        }
+        return text;
     }
     body.drain(..mark_len);
     body
+}
+
+/// Turns each U+FFFD into the start of a longer character. That decodes to U+FFFD again, and sets the record's `_error`.
+fn mark_as_invalid(text: &mut [u8]) {
+    let mut rest = text;
+    while let Some(at) = memchr::memmem::find(rest, "\u{fffd}".as_bytes()) {
+        rest = &mut rest[at..];
+        rest[0] = 0xF0;
+    }
 }
 
 fn bad(message: String) -> Refusal {
@@ -160,5 +173,12 @@ mod tests {
         assert_eq!(texts(b"\xEF\xBB\xBF\xC3\xA9", None, encoding_rs::WINDOWS_1252).unwrap(), ["é"]);
         assert_eq!(texts(b"\xFF\xFE\xE9\0\n\0a\0", None, UTF_8).unwrap(), ["é", "a"]);
         assert_eq!(texts(b"\xE9", None, encoding_rs::WINDOWS_1252).unwrap(), ["é"]);
+    }
+
+    #[test]
+    fn what_is_malformed_in_another_charset_stays_invalid_in_its_own_record() {
+        let text = to_utf8(b"\xFF\xFEa\0\0\xD8\n\0b\0".to_vec(), UTF_8);
+        assert_eq!(String::from_utf8_lossy(&text), "a\u{fffd}\nb");
+        assert_eq!(str::from_utf8(&text).unwrap_err().valid_up_to(), 1);
     }
 }

@@ -14,6 +14,8 @@ pub enum TooLarge {
     Count,
     #[error("the request's records take more than {0} bytes once each has its resource and scope")]
     Expanded(usize),
+    #[error("one record takes more than {0} bytes as JSON, with its resource and scope")]
+    Record(usize),
 }
 
 #[derive(Debug, Default)]

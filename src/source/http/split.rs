@@ -3,9 +3,8 @@
 //! Clients often send a wrong `Content-Type` or none, so the shape of the body decides, and the header only settles
 //! what the shape leaves open.
 
-use jiter::Jiter;
-
 use super::records::{Records, TooLarge};
+use crate::record::json::unescape_bytes;
 
 /// `claims_json` says that the `Content-Type` is `application/json`.
 pub fn split(body: Vec<u8>, claims_json: bool) -> Result<Records, TooLarge> {
@@ -92,10 +91,8 @@ impl Document<'_> {
         self.rest = rest;
         let data = &mut self.records.data;
         let start = data.len();
-        if value[0] == b'"'
-            && let Ok(text) = Jiter::new(value).next_str()
-        {
-            data.extend_from_slice(text.as_bytes());
+        if let [b'"', text @ .., b'"'] = value {
+            unescape_bytes(text, data);
         } else if indented {
             value.split(|&byte| byte == b'\n').for_each(|line| data.extend_from_slice(line.trim_ascii()));
         } else {
@@ -107,7 +104,7 @@ impl Document<'_> {
 }
 
 /// The length of the value that `text` starts with, and whether it spans lines.
-fn value_len(text: &[u8]) -> Option<(usize, bool)> {
+pub fn value_len(text: &[u8]) -> Option<(usize, bool)> {
     let (mut at, mut depth, mut indented) = (0, 0usize, false);
     loop {
         let byte = *text.get(at)?;
@@ -159,6 +156,12 @@ mod tests {
             assert_eq!(texts(body, claims_json), ["{\"a\": [1, \"],\\\"\"]}", "two\nlines", "3", "null", "{}"]);
             assert!(texts(" [ ]\n", claims_json).is_empty());
         }
+    }
+
+    #[test]
+    fn a_string_with_half_a_character_still_gives_its_text() {
+        assert_eq!(texts(r#"["a\ud83d"]"#, true), ["a\u{fffd}"]);
+        assert_eq!(split(b"[\"\xff\\n\"]".to_vec(), true).unwrap().data, b"\xff\n");
     }
 
     #[test]

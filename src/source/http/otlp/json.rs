@@ -1,11 +1,15 @@
 //! Rewrites an OTLP/JSON request as protobuf, so that one reader serves both encodings.
 
-use anyhow::{Context, Result, ensure};
+use std::borrow::Cow;
+
+use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
-use jiter::{Jiter, Peek};
 
-use super::{MAX_NESTING, SEVERITIES, wire};
+use super::{MAX_NESTING, SEVERITIES, TOO_DEEP_JSON, wire};
+use crate::record::json::{Scanner, unescape, unescape_bytes};
+use crate::record::{Spelling, Value};
+use crate::source::http::split::value_len;
 
 #[derive(Clone, Copy)]
 enum Message {
@@ -24,19 +28,24 @@ enum Message {
 #[derive(Clone, Copy)]
 enum Kind {
     Text,
+    Scalar(Form),
+    One(Message),
+    Many(Message),
+}
+
+#[derive(Clone, Copy)]
+enum Form {
     Hex,
     Base64,
     Bool,
     Integer,
     Severity,
     Double,
-    One(Message),
-    Many(Message),
 }
 
 /// The tag and type of each field that records are made from.
 fn field(message: Message, name: &str) -> Option<(u8, Kind)> {
-    use {Kind::*, Message::*};
+    use {Form::*, Kind::*, Message::*};
     Some(match (message, name) {
         (Request, "resourceLogs" | "resource_logs") => (1, Many(ResourceLogs)),
         (ResourceLogs, "resource") => (1, One(Resource)),
@@ -47,82 +56,153 @@ fn field(message: Message, name: &str) -> Option<(u8, Kind)> {
         (Scope, "name") | (KeyValue, "key") | (AnyValue, "stringValue" | "string_value") => (1, Text),
         (Scope, "version") => (2, Text),
         (Scope, "attributes") => (3, Many(KeyValue)),
-        (LogRecord, "timeUnixNano" | "time_unix_nano") => (1, Integer),
-        (LogRecord, "severityNumber" | "severity_number") => (2, Severity),
+        (LogRecord, "timeUnixNano" | "time_unix_nano") => (1, Scalar(Integer)),
+        (LogRecord, "severityNumber" | "severity_number") => (2, Scalar(Severity)),
         (LogRecord, "severityText" | "severity_text") => (3, Text),
         (LogRecord, "body") => (5, One(AnyValue)),
         (LogRecord, "attributes") => (6, Many(KeyValue)),
-        (LogRecord, "flags") => (8, Integer),
-        (LogRecord, "traceId" | "trace_id") => (9, Hex),
-        (LogRecord, "spanId" | "span_id") => (10, Hex),
-        (LogRecord, "observedTimeUnixNano" | "observed_time_unix_nano") => (11, Integer),
+        (LogRecord, "flags") => (8, Scalar(Integer)),
+        (LogRecord, "traceId" | "trace_id") => (9, Scalar(Hex)),
+        (LogRecord, "spanId" | "span_id") => (10, Scalar(Hex)),
+        (LogRecord, "observedTimeUnixNano" | "observed_time_unix_nano") => (11, Scalar(Integer)),
         (LogRecord, "eventName" | "event_name") => (12, Text),
         (KeyValue, "value") => (2, One(AnyValue)),
-        (AnyValue, "boolValue" | "bool_value") => (2, Bool),
-        (AnyValue, "intValue" | "int_value") => (3, Integer),
-        (AnyValue, "doubleValue" | "double_value") => (4, Double),
+        (AnyValue, "boolValue" | "bool_value") => (2, Scalar(Bool)),
+        (AnyValue, "intValue" | "int_value") => (3, Scalar(Integer)),
+        (AnyValue, "doubleValue" | "double_value") => (4, Scalar(Double)),
         (AnyValue, "arrayValue" | "array_value") => (5, One(Array)),
         (AnyValue, "kvlistValue" | "kvlist_value") => (6, One(KeyValueList)),
-        (AnyValue, "bytesValue" | "bytes_value") => (7, Base64),
+        (AnyValue, "bytesValue" | "bytes_value") => (7, Scalar(Base64)),
         (Array, "values") => (1, Many(AnyValue)),
         _ => return None,
     })
 }
 
-/// Unknown keys are skipped, as the protocol demands.
 pub fn to_protobuf(body: &[u8]) -> Result<Vec<u8>> {
-    let mut json = Jiter::new(body);
-    let mut out = Vec::with_capacity(body.len() / 2);
-    message(&mut json, Message::Request, 0, &mut out)?;
-    json.finish()?;
+    let text = as_text(body);
+    let mut translator = Translator { json: Scanner::new(&text), body, out: Vec::with_capacity(body.len()) };
+    let is_understood = translator.message(Message::Request, 0)?;
+    ensure!(translator.json.token().is_none(), translator.json.fail("text after the end of the request"));
     // Acknowledging other JSON as an empty request would lose it without a word.
-    let is_empty_request =
-        || Jiter::new(body).next_object().is_ok_and(|key| key.is_none_or(|key| field(Message::Request, key).is_some()));
-    ensure!(!out.is_empty() || is_empty_request(), "it has no `resourceLogs`");
-    Ok(out)
+    ensure!(is_understood, "it has no `resourceLogs`");
+    Ok(translator.out)
 }
 
-fn message(json: &mut Jiter, of: Message, depth: usize, out: &mut Vec<u8>) -> Result<()> {
-    // A level of a value takes up to three messages, and four more lie above a record's values.
-    ensure!(depth <= 3 * MAX_NESTING + 5, "a value is nested more than {MAX_NESTING} deep");
-    let mut next = json.next_object()?.map(|name| field(of, name));
-    while let Some(known) = next {
-        match known {
-            Some((tag, kind)) if json.peek()? != Peek::Null => value(json, tag, kind, depth, out)?,
-            _ => json.next_skip()?,
+/// Bytes that are not UTF-8 become `?`, so that every offset holds in the body too.
+fn as_text(body: &[u8]) -> Cow<'_, str> {
+    let marked = || body.utf8_chunks().flat_map(|chunk| [chunk.valid(), &"???"[..chunk.invalid().len()]]).collect();
+    simdutf8::basic::from_utf8(body).map_or_else(|_| Cow::Owned(marked()), Cow::Borrowed)
+}
+
+struct Translator<'a> {
+    json: Scanner<'a>,
+    /// Strings are copied from here, so that a flaw in one marks its own record.
+    body: &'a [u8],
+    out: Vec<u8>,
+}
+
+impl<'a> Translator<'a> {
+    /// Unknown keys are skipped, as the protocol demands. `false` if there were only such keys.
+    fn message(&mut self, of: Message, nesting: usize) -> Result<bool> {
+        ensure!(self.json.eat(b'{'), self.json.fail("expected an object"));
+        let mut more = !self.json.eat(b'}');
+        let mut is_understood = !more;
+        while more {
+            let (name, spelling) = self.json.key()?;
+            let known = field(of, &unescaped(name, spelling));
+            is_understood |= known.is_some();
+            match known {
+                Some((tag, kind)) if self.json.token() != Some(b'n') => self.value(tag, kind, nesting)?,
+                _ => _ = self.json.value()?,
+            }
+            more = self.json.more(true)?;
         }
-        next = json.next_key()?.map(|name| field(of, name));
+        Ok(is_understood)
     }
-    Ok(())
-}
 
-fn value(json: &mut Jiter, tag: u8, kind: Kind, depth: usize, out: &mut Vec<u8>) -> Result<()> {
-    match kind {
-        Kind::Text => wire::put_bytes(out, tag, json.next_str()?.as_bytes()),
-        Kind::Hex => put_id(out, tag, json.next_str()?)?,
-        Kind::Base64 => wire::put_bytes(out, tag, &from_base64(json.next_str()?)?),
-        Kind::Bool => put_integer(out, tag, json.next_bool()?.into()),
-        Kind::Integer => put_integer(out, tag, integer(scalar(json)?)?),
-        Kind::Severity => put_integer(out, tag, severity(scalar(json)?)?),
-        Kind::Double => {
-            out.push(tag << 3 | wire::FIXED64);
-            out.extend(scalar(json)?.parse::<f64>()?.to_le_bytes());
-        }
-        Kind::One(of) => wire::put_message(out, tag, |out| message(json, of, depth + 1, out))?,
-        Kind::Many(of) => {
-            let mut item = json.next_array()?;
-            while item.is_some() {
-                value(json, tag, Kind::One(of), depth, out)?;
-                item = json.array_step()?;
+    fn value(&mut self, tag: u8, kind: Kind, nesting: usize) -> Result<()> {
+        match kind {
+            Kind::Text => self.text(tag)?,
+            Kind::One(Message::Array | Message::KeyValueList) if nesting == MAX_NESTING => self.too_deep()?,
+            Kind::One(of) => {
+                let start = wire::open(&mut self.out, tag);
+                self.message(of, nesting + usize::from(matches!(of, Message::Array | Message::KeyValueList)))?;
+                wire::close(&mut self.out, start);
+            }
+            Kind::Many(of) => {
+                ensure!(self.json.eat(b'['), self.json.fail("expected an array"));
+                let mut more = !self.json.eat(b']');
+                while more {
+                    self.value(tag, Kind::One(of), nesting)?;
+                    more = self.json.more(false)?;
+                }
+            }
+            Kind::Scalar(form) => {
+                let (at, text) = (self.json.at, self.scalar()?);
+                form.put(tag, &text, &mut self.out).with_context(|| format!("the value at byte {at}"))?;
             }
         }
+        Ok(())
     }
-    Ok(())
+
+    fn text(&mut self, tag: u8) -> Result<()> {
+        ensure!(self.json.token() == Some(b'"'), self.json.fail("expected a string"));
+        let (start, (_, spelling)) = (self.json.at + 1, self.json.value()?);
+        let inside = &self.body[start..self.json.at - 1];
+        if spelling == Spelling::Plain {
+            wire::put_bytes(&mut self.out, tag, inside);
+        } else {
+            let start = wire::open(&mut self.out, tag);
+            unescape_bytes(inside, &mut self.out);
+            wire::close(&mut self.out, start);
+        }
+        Ok(())
+    }
+
+    fn too_deep(&mut self) -> Result<()> {
+        ensure!(self.json.token() == Some(b'{'), self.json.fail("expected an object"));
+        let rest = &self.body[self.json.at..];
+        let (len, _) = value_len(rest).ok_or(self.json.fail("an object is never closed"))?;
+        wire::put_bytes(&mut self.out, TOO_DEEP_JSON, &rest[..len]);
+        self.json.at += len;
+        Ok(())
+    }
+
+    /// The text of a value that may come with or without quotes.
+    fn scalar(&mut self) -> Result<Cow<'a, str>> {
+        let start = self.json.at;
+        Ok(match self.json.value()? {
+            (Value::Text(text), spelling) => unescaped(text, spelling),
+            _ => self.json.text[start..self.json.at].into(),
+        })
+    }
 }
 
-/// The text of a number, which may come quoted.
-fn scalar<'a>(json: &'a mut Jiter) -> Result<&'a str> {
-    if json.peek()? == Peek::String { Ok(json.known_str()?) } else { Ok(str::from_utf8(json.next_number_bytes()?)?) }
+fn unescaped(text: &str, spelling: Spelling) -> Cow<'_, str> {
+    if spelling != Spelling::Escaped {
+        return text.into();
+    }
+    let mut plain = String::new();
+    unescape(text, |piece| plain.push_str(piece));
+    plain.into()
+}
+
+impl Form {
+    fn put(self, tag: u8, text: &str, out: &mut Vec<u8>) -> Result<()> {
+        match (self, text) {
+            (Form::Hex, _) => put_id(out, tag, text)?,
+            (Form::Base64, _) => wire::put_bytes(out, tag, &from_base64(text).context("expected Base64")?),
+            (Form::Bool, "true" | "false") => put_integer(out, tag, (text == "true").into()),
+            (Form::Bool, _) => bail!("expected true or false"),
+            (Form::Integer, _) => put_integer(out, tag, integer(text)?),
+            (Form::Severity, _) => put_integer(out, tag, severity(text)?),
+            (Form::Double, _) => {
+                out.push(tag << 3 | wire::FIXED64);
+                out.extend(text.parse::<f64>().context("expected a number")?.to_le_bytes());
+            }
+        }
+        Ok(())
+    }
 }
 
 fn integer(text: &str) -> Result<u64> {

@@ -16,6 +16,12 @@ use super::records::{Records, TooLarge};
 
 /// How deep arrays and maps may lie inside each other.
 const MAX_NESTING: usize = 64;
+/// The field of an `AnyValue`, unused by the protocol, in which JSON that is nested deeper comes as text.
+const TOO_DEEP_JSON: u8 = 15;
+/// The records, as JSON with their resource, may take this many times the size of the largest body.
+const EXPANSION: usize = 4;
+/// One of them may be as large as that body, and where there is room for it, this large.
+const LARGE_RECORD_BYTES: usize = 16 << 20;
 
 /// The names of severity numbers 1 to 24.
 const SEVERITIES: [&str; 24] = [
@@ -23,22 +29,34 @@ const SEVERITIES: [&str; 24] = [
     "WARN", "WARN2", "WARN3", "WARN4", "ERROR", "ERROR2", "ERROR3", "ERROR4", "FATAL", "FATAL2", "FATAL3", "FATAL4",
 ];
 
-pub fn from_json(body: &[u8], max_bytes: usize) -> Result<Records> {
-    from_protobuf(&json::to_protobuf(body)?, max_bytes)
+/// Takes the body, so that it is freed before the records are made.
+pub fn from_json(body: Vec<u8>, max_body_bytes: usize) -> Result<Records> {
+    let protobuf = json::to_protobuf(&body)?;
+    drop(body);
+    from_protobuf(&protobuf, max_body_bytes)
 }
 
-/// Fails with [`TooLarge`] once the records take more than `max_bytes`.
-pub fn from_protobuf(body: &[u8], max_bytes: usize) -> Result<Records> {
+/// Fails with [`TooLarge`] as soon as a record, or all of them, are out of proportion to the largest body.
+pub fn from_protobuf(body: &[u8], max_body_bytes: usize) -> Result<Records> {
+    let max_bytes = EXPANSION * max_body_bytes;
+    let max_record_bytes = max_body_bytes.max(LARGE_RECORD_BYTES).min(max_bytes);
     let mut records = Records { data: Vec::with_capacity((2 * body.len()).min(max_bytes)), ..Records::default() };
     let (mut resource, mut scope) = (Vec::new(), Vec::new());
     wire::each(body, 1, |resource_logs| {
-        let resource_flaw = members(&mut resource, |out| out.attributes("resource", wire::last(resource_logs, 1)?, 1))?;
+        resource.clear();
+        let resource_flaw = Writer::run(&mut resource, max_record_bytes, |out| {
+            out.attributes("resource", wire::last(resource_logs, 1)?, 1)
+        })?;
         wire::each(resource_logs, 2, |scope_logs| {
-            let scope_flaw = members(&mut scope, |out| write_scope(out, wire::last(scope_logs, 1)?))?;
+            scope.clear();
+            let scope_flaw =
+                Writer::run(&mut scope, max_record_bytes, |out| write_scope(out, wire::last(scope_logs, 1)?))?;
             wire::each(scope_logs, 2, |record| {
                 let start = records.data.len();
-                let mut out = Writer::new(&mut records.data, resource_flaw.or(scope_flaw));
-                out.object(|out| write_record(out, record, [&resource, &scope]))?;
+                Writer::run(&mut records.data, max_record_bytes, |out| {
+                    out.flaw = resource_flaw.or(scope_flaw);
+                    out.object(|out| write_record(out, record, [&resource, &scope]))
+                })?;
                 ensure!(records.data.len() <= max_bytes, TooLarge::Expanded(max_bytes));
                 Ok(records.push(start..records.data.len())?)
             })
@@ -52,14 +70,6 @@ pub fn status(message: &str) -> Vec<u8> {
     let mut out = Vec::new();
     wire::put_bytes(&mut out, 2, message.as_bytes());
     out
-}
-
-/// Renders the members that many records share, once. Returns their flaw.
-fn members(buffer: &mut Vec<u8>, write: impl FnOnce(&mut Writer) -> Result<()>) -> Result<Option<&'static str>> {
-    buffer.clear();
-    let mut out = Writer::new(buffer, None);
-    write(&mut out)?;
-    Ok(out.flaw)
 }
 
 fn write_scope(out: &mut Writer, scope: &[u8]) -> Result<()> {

@@ -65,7 +65,7 @@ fn both_encodings_give_the_same_plain_fields() {
         json!({"resource": resource, "scope": scope}),
     ];
     assert_eq!(parsed(from_protobuf(&protobuf(&full_request()), ROOMY)), expected);
-    assert_eq!(parsed(from_json(full_request().to_string().as_bytes(), ROOMY)), expected);
+    assert_eq!(parsed(from_json(full_request().to_string().into(), ROOMY)), expected);
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn json_from_a_generic_protobuf_library_is_understood() {
         "time_unix_nano": 9000, "severity_number": "SEVERITY_NUMBER_INFO2", "span_id": "7uGbfsPBsXQ=", "trace_id": "",
         "body": {"double_value": "NaN", "future": [1]}, "attributes": null, "future": {"a": 1},
     }]));
-    let record = &parsed(from_json(body.to_string().as_bytes(), ROOMY))[0];
+    let record = &parsed(from_json(body.to_string().into(), ROOMY))[0];
     let fields = ["_time", "severity", "span_id", "message"].map(|name| record[name].clone());
     assert_eq!(fields, [json!(9), json!("INFO2"), json!("eee19b7ec3c1b174"), json!("NaN")]);
 }
@@ -82,9 +82,9 @@ fn json_from_a_generic_protobuf_library_is_understood() {
 #[test]
 fn json_that_is_not_otlp_is_refused() {
     for body in [r#"{"message": "hello"}"#, "[]", r#"{"resourceLogs": 1}"#, r#"{"resourceLogs": []} {}"#] {
-        assert!(from_json(body.as_bytes(), ROOMY).is_err(), "{body}");
+        assert!(from_json(body.into(), ROOMY).is_err(), "{body}");
     }
-    assert!(parsed(from_json(b"{}", ROOMY)).is_empty());
+    assert!(parsed(from_json("{}".into(), ROOMY)).is_empty());
 }
 
 #[test]
@@ -99,10 +99,59 @@ fn a_flawed_value_marks_only_its_own_record() {
     assert_eq!(records.iter().map(|record| record.get("_error").is_some()).collect::<Vec<_>>(), [true, true, false]);
 }
 
+fn with_bodies(bodies: &[&[u8]]) -> Vec<u8> {
+    let records: Vec<_> = bodies.iter().map(|body| [br#"{"body":"#, *body, b"}"].concat()).collect();
+    [br#"{"resourceLogs":[{"scopeLogs":[{"logRecords":["#, &records.join(&b',')[..], b"]}]}]}"].concat()
+}
+
+#[test]
+fn a_flawed_value_in_json_costs_no_other_record() {
+    let nested = |depth| r#"{"arrayValue":{"values":["#.repeat(depth) + &"]}}".repeat(depth);
+    let (fits, deep) = (nested(MAX_NESTING), nested(10_000));
+    let half = br#"{"stringValue":"cut \ud83d"}"#;
+    let body = with_bodies(&[b"{\"stringValue\":\"bad\xff\\n\"}", half, fits.as_bytes(), deep.as_bytes()]);
+    let records = parsed(from_json(body, ROOMY));
+    assert_eq!([&records[0]["message"], &records[1]["message"]], ["bad\u{fffd}\n", "cut \u{fffd}"]);
+    let marked: Vec<_> = records.iter().map(|record| record.get("_error").is_some()).collect();
+    assert_eq!(marked, [true, false, false, true]);
+    let innermost = (0..MAX_NESTING).fold(&records[3]["message"], |value, _| &value[0]).as_str().unwrap();
+    assert_eq!(format!(r#"{{"arrayValue":{innermost}}}"#), nested(10_000 - MAX_NESTING));
+}
+
+#[test]
+fn a_field_from_a_later_protocol_hides_no_value() {
+    let wrap = |inner: Vec<u8>, tag| {
+        let mut out = Vec::new();
+        wire::put_bytes(&mut out, tag, &inner);
+        out
+    };
+    let value = [wrap(b"kept".into(), 1), wrap(b"new".into(), 9)].concat();
+    assert_eq!(parsed(from_protobuf(&[5, 2, 2, 1].into_iter().fold(value, wrap), ROOMY)), [json!({"message": "kept"})]);
+}
+
+#[test]
+fn empty_values_take_no_more_room_as_protobuf() {
+    let body = request(json!([{"attributes": vec![json!({}); 1000]}])).to_string();
+    assert!(json::to_protobuf(body.as_bytes()).unwrap().len() < body.len());
+}
+
+#[test]
+fn a_record_that_grows_too_large_is_given_up_at_the_limit() {
+    let empties = json!({"arrayValue": {"values": vec![json!({}); 1000]}});
+    for value in [empties, json!({"stringValue": "\u{1}".repeat(200)}), json!({"bytesValue": "AAAA".repeat(300)})] {
+        let value: opentelemetry_proto::tonic::common::v1::AnyValue = serde_json::from_value(value).unwrap();
+        let mut out = Vec::new();
+        let refused = Writer::run(&mut out, 1000, |out| out.any_value(&value.encode_to_vec(), 0)).unwrap_err();
+        assert!(matches!(refused.downcast(), Ok(TooLarge::Record(1000))) && out.len() < 1010);
+    }
+    let plain = protobuf(&request(json!([{"body": {"stringValue": "x".repeat(800)}}])));
+    assert_eq!(parsed(from_protobuf(&plain, 250)).len(), 1);
+}
+
 #[test]
 fn repeating_the_resource_cannot_blow_a_request_up() {
     let body = protobuf(&request(vec![json!({}); 1000].into()));
-    assert!(from_protobuf(&body, 4 * body.len()).unwrap_err().is::<TooLarge>());
+    assert!(from_protobuf(&body, body.len()).unwrap_err().is::<TooLarge>());
 }
 
 #[test]
@@ -117,7 +166,7 @@ fn a_damaged_request_gives_an_error_or_valid_json() {
             let at = rng.usize(..body.len());
             body[at] = rng.u8(..);
         }
-        let records = if is_json { from_json(&body, ROOMY) } else { from_protobuf(&body, ROOMY) };
+        let records = if is_json { from_json(body, ROOMY) } else { from_protobuf(&body, ROOMY) };
         outcomes[usize::from(records.is_ok() && parsed(records).iter().all(Value::is_object))] += 1;
     }
     assert!(outcomes.iter().all(|&count| count > 100), "{outcomes:?}");

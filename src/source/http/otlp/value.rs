@@ -1,22 +1,35 @@
 //! Writes OTLP's attributes and `AnyValue`s as plain JSON.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::MAX_NESTING;
 use super::wire::{self, Wire};
-use crate::record::json::{write_lossy, write_string};
+use super::{MAX_NESTING, TOO_DEEP_JSON};
+use crate::record::json::{escape, write_lossy};
+use crate::source::http::records::TooLarge;
 
 pub struct Writer<'a> {
     out: &'a mut Vec<u8>,
+    start: usize,
+    max_bytes: usize,
+    /// Something was left out for lack of room, so what is written is of no use.
+    is_over: bool,
     /// What could not be written as it came.
     pub flaw: Option<&'static str>,
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(out: &'a mut Vec<u8>, flaw: Option<&'static str>) -> Self {
-        Self { out, flaw }
+    /// Lets `write` append up to `max_bytes`, and gives the flaw in what it wrote.
+    pub fn run(
+        out: &'a mut Vec<u8>,
+        max_bytes: usize,
+        write: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<Option<&'static str>> {
+        let mut writer = Self { start: out.len(), out, max_bytes, is_over: false, flaw: None };
+        write(&mut writer)?;
+        writer.check_size()?;
+        Ok(writer.flaw)
     }
 
     pub fn object(&mut self, members: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
@@ -53,7 +66,7 @@ impl<'a> Writer<'a> {
     }
 
     pub fn optional_id(&mut self, name: &str, id: &[u8]) {
-        if id.iter().any(|&byte| byte != 0) {
+        if id.iter().any(|&byte| byte != 0) && self.claim(2 * id.len()) {
             self.key(name.as_bytes());
             let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
             self.out.push(b'"');
@@ -69,7 +82,7 @@ impl<'a> Writer<'a> {
 
     /// Members that another writer has rendered.
     pub fn rendered(&mut self, members: &[u8]) {
-        if !members.is_empty() {
+        if !members.is_empty() && self.claim(members.len()) {
             self.comma();
             self.out.extend_from_slice(members);
         }
@@ -82,7 +95,9 @@ impl<'a> Writer<'a> {
     }
 
     pub fn any_value(&mut self, value: &[u8], depth: usize) -> Result<()> {
-        match wire::fields(value).try_fold(None, |_, field| field.map(Some))? {
+        let is_known = |(tag, _): &(u64, Wire)| *tag <= 7 || *tag == u64::from(TOO_DEEP_JSON);
+        let last = |last, field: Result<_>| field.map(|field| Some(field).filter(is_known).or(last));
+        match wire::fields(value).try_fold(None, last)? {
             Some((1, Wire::Bytes(text))) => self.text(text),
             Some((2, Wire::Number(flag))) => self.raw(if flag == 0 { "false" } else { "true" }),
             Some((3, Wire::Number(number))) => self.raw(itoa::Buffer::new().format(number.cast_signed())),
@@ -94,9 +109,13 @@ impl<'a> Writer<'a> {
             Some((5, Wire::Bytes(array))) => self.array(array, depth + 1)?,
             Some((6, Wire::Bytes(map))) => self.object(|out| out.key_values(map, 1, depth + 1))?,
             Some((7, Wire::Bytes(bytes))) => self.base64(bytes),
+            Some((tag, Wire::Bytes(json))) if tag == u64::from(TOO_DEEP_JSON) => {
+                self.text(json);
+                self.flaw = Some("a value nested too deeply is kept as the text of its JSON");
+            }
             _ => self.raw("null"),
         }
-        Ok(())
+        self.check_size()
     }
 
     fn key_values(&mut self, message: &[u8], tag: u64, depth: usize) -> Result<()> {
@@ -126,13 +145,33 @@ impl<'a> Writer<'a> {
     }
 
     fn text(&mut self, bytes: &[u8]) {
-        if let Err(flaw) = write_lossy(bytes, self.out) {
+        // A byte takes up to six as an escape. Only a text that might not fit is worth measuring.
+        if (self.has_room(6 * bytes.len()) || self.claim(escaped_len(bytes)))
+            && let Err(flaw) = write_lossy(bytes, self.out)
+        {
             self.flaw = Some(flaw);
         }
     }
 
     fn base64(&mut self, bytes: &[u8]) {
-        write_string(&STANDARD.encode(bytes), self.out);
+        if self.claim(bytes.len() / 3 * 4) {
+            self.text(STANDARD.encode(bytes).as_bytes());
+        }
+    }
+
+    fn has_room(&self, bytes: usize) -> bool {
+        self.out.len() - self.start + bytes <= self.max_bytes
+    }
+
+    /// Whether to write this much more.
+    fn claim(&mut self, bytes: usize) -> bool {
+        self.is_over |= !self.has_room(bytes);
+        !self.is_over
+    }
+
+    fn check_size(&mut self) -> Result<()> {
+        ensure!(self.claim(0), TooLarge::Record(self.max_bytes));
+        Ok(())
     }
 
     fn raw(&mut self, json: &str) {
@@ -144,4 +183,13 @@ impl<'a> Writer<'a> {
             self.out.push(b',');
         }
     }
+}
+
+fn escaped_len(bytes: &[u8]) -> usize {
+    let mut len = 0;
+    for chunk in bytes.utf8_chunks() {
+        escape(chunk.valid(), |piece| len += piece.len());
+        len += if chunk.invalid().is_empty() { 0 } else { char::REPLACEMENT_CHARACTER.len_utf8() };
+    }
+    len
 }

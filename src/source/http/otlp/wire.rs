@@ -87,14 +87,25 @@ pub fn put_bytes(out: &mut Vec<u8>, tag: u8, bytes: &[u8]) {
     out.extend_from_slice(bytes);
 }
 
-/// Writes a nested message. Its length is padded to five bytes, so that it can be filled in afterwards.
-pub fn put_message(out: &mut Vec<u8>, tag: u8, write: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
-    out.extend([tag << 3 | DELIMITED, 0x80, 0x80, 0x80, 0x80, 0]);
-    let start = out.len();
-    write(out)?;
-    let len = out.len() - start;
-    for (index, byte) in out[start - 5..start].iter_mut().enumerate() {
+/// The room for a length that is filled in afterwards.
+const PADDED_LENGTH: [u8; 5] = [0x80, 0x80, 0x80, 0x80, 0];
+
+/// Starts a message or string of unknown length, and gives the start of its content for [`close`].
+pub fn open(out: &mut Vec<u8>, tag: u8) -> usize {
+    out.push(tag << 3 | DELIMITED);
+    out.extend(PADDED_LENGTH);
+    out.len()
+}
+
+pub fn close(out: &mut Vec<u8>, start: usize) {
+    let (len, length_at) = (out.len() - start, start - PADDED_LENGTH.len());
+    // With their padding, short messages would take more room than they did as JSON.
+    if len < 0x80 {
+        out[length_at] = len as u8;
+        out.copy_within(start.., length_at + 1);
+        return out.truncate(length_at + 1 + len);
+    }
+    for (index, byte) in out[length_at..start].iter_mut().enumerate() {
         *byte |= (len >> (7 * index)) as u8 & 0x7F;
     }
-    Ok(())
 }
