@@ -1,5 +1,7 @@
 //! Config values that are written as a string and compiled by `FromStr`.
 
+use std::borrow::Cow;
+
 /// Gives a type with `FromStr` and `as_str` its `Deserialize`, `JsonSchema`, `Debug`, `Display` and equality.
 macro_rules! string_type {
     ($name:ident, $description:literal) => {
@@ -47,4 +49,18 @@ pub(crate) use string_type;
 /// The column, counted in characters from 1, of byte `offset` in `text`.
 pub(crate) fn column(text: &str, offset: usize) -> usize {
     text[..text.floor_char_boundary(offset)].chars().count() + 1
+}
+
+/// A value as an error quotes it: a long one loses its middle.
+pub(crate) fn brief(text: &str) -> Cow<'_, str> {
+    without_middle(text, 200)
+}
+
+/// `text` cut to about `max_bytes`, with both its ends.
+pub(crate) fn without_middle(text: &str, max_bytes: usize) -> Cow<'_, str> {
+    if text.len() <= max_bytes {
+        return text.into();
+    }
+    let (start, end) = (text.floor_char_boundary(max_bytes / 2), text.ceil_char_boundary(text.len() - max_bytes / 2));
+    format!("{}…{}", &text[..start], &text[end..]).into()
 }

@@ -2,6 +2,11 @@
 
 use std::fmt;
 
+use crate::string_type::{brief, without_middle};
+
+/// Any section may quote a value in its message. The cause stands before it or after it, so both ends are kept.
+const MAX_MESSAGE_BYTES: usize = 1000;
+
 /// A line and column in the config text, both counted from 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Place {
@@ -19,8 +24,8 @@ pub struct Error {
 }
 
 impl Error {
-    pub(super) fn at(place: Place, message: impl Into<String>) -> Self {
-        Self { message: message.into(), place: Some(place), missing: None }
+    pub(super) fn at(place: Place, message: impl fmt::Display) -> Self {
+        <Self as serde::de::Error>::custom(message).or_at(place)
     }
 
     /// Errors bubble outwards, so the first place they are given is the most exact.
@@ -30,22 +35,21 @@ impl Error {
     }
 
     pub(super) fn unknown(what: &str, found: &str, valid: &[&str]) -> Self {
-        let list = valid.join(", ");
-        serde::de::Error::custom(match nearest(found, valid.iter().copied()) {
-            Some(near) => format!("unknown {what} `{}`; did you mean `{near}`? (valid: {list})", found.escape_debug()),
-            None => format!("unknown {what} `{}`; none is expected here", found.escape_debug()),
-        })
+        let (list, found) = (valid.join(", "), brief(found));
+        serde::de::Error::custom(
+            match valid.iter().max_by(|a, b| likeness(&found, a).total_cmp(&likeness(&found, b))) {
+                Some(near) => {
+                    format!("unknown {what} `{}`; did you mean `{near}`? (valid: {list})", found.escape_debug())
+                }
+                None => format!("unknown {what} `{}`; none is expected here", found.escape_debug()),
+            },
+        )
     }
-}
-
-/// The candidate most like `word`.
-pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    candidates.into_iter().max_by(|a, b| likeness(word, a).total_cmp(&likeness(word, b)))
 }
 
 /// From 0 to 1. Jaro-Winkler favours a shared prefix, and the edit distance catches swapped letters.
 pub(super) fn likeness(word: &str, candidate: &str) -> f64 {
-    let word = word.to_lowercase();
+    let word = brief(word).to_lowercase();
     f64::midpoint(strsim::jaro_winkler(&word, candidate), strsim::normalized_damerau_levenshtein(&word, candidate))
 }
 
@@ -62,7 +66,11 @@ impl std::error::Error for Error {}
 
 impl serde::de::Error for Error {
     fn custom<T: fmt::Display>(message: T) -> Self {
-        Self { message: message.to_string(), place: None, missing: None }
+        Self {
+            message: without_middle(&message.to_string(), MAX_MESSAGE_BYTES).into_owned(),
+            place: None,
+            missing: None,
+        }
     }
 
     fn unknown_variant(variant: &str, expected: &'static [&'static str]) -> Self {

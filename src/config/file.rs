@@ -1,13 +1,12 @@
 //! The config file as a whole.
 
-use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{LocalPath, Map, Name, Task, Tracked};
+use super::{Listen, LocalPath, Map, Name, Task, Tracked};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -31,19 +30,6 @@ pub struct Config {
 pub struct MetricsOptions {
     /// An address and port, such as `127.0.0.1:9477`.
     pub listen: Listen,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
-pub struct Listen(pub SocketAddr);
-
-impl TryFrom<String> for Listen {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let address = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
-        address.map(Self).ok_or("expected an address and port, such as 127.0.0.1:9477")
-    }
 }
 
 /// What this machine is, for the tasks' selectors.
@@ -80,8 +66,9 @@ impl Config {
     }
 
     pub fn parse(text: &str, base: &Path) -> Result<Self> {
-        let config = Self { base: base.to_owned(), ..super::from_yaml(text, base)? };
+        let mut config = Self { base: base.to_owned(), ..super::from_yaml(text, base)? };
         ensure!(!config.tasks.is_empty(), "there are no tasks");
+        config.tasks.0.iter_mut().for_each(|(_, task)| task.value.link_digests());
         Ok(config)
     }
 

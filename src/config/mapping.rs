@@ -10,6 +10,7 @@ use serde::de::{self, DeserializeSeed, Deserializer as _, Error as _, Visitor};
 use super::error::{Error, likeness};
 use super::read::{Prefixed, Reader};
 use super::yaml::Entry;
+use crate::string_type::brief;
 
 /// How alike a stray key must be to a missing one to count as its misspelling.
 const MISSPELLING: f64 = 0.7;
@@ -192,7 +193,7 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
         let entry = self.current.take().ok_or_else(|| Error::custom("a value without a key"))?;
         seed.deserialize(Reader { node: &entry.value, base: self.base }).map_err(|error| match error.place {
             Some(_) => error,
-            None => Error::at(entry.value.place, format!("{}: {}", entry.key.escape_debug(), error.message)),
+            None => Error::at(entry.value.place, format!("{}: {}", brief(&entry.key).escape_debug(), error.message)),
         })
     }
 }

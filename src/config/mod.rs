@@ -3,6 +3,7 @@
 mod error;
 mod expand;
 mod file;
+mod listen;
 mod mapping;
 mod read;
 mod schema;
@@ -16,9 +17,10 @@ mod yaml;
 use std::marker::PhantomData;
 use std::path::Path;
 
-pub use error::{Error, Place, nearest};
+pub use error::{Error, Place};
 pub use expand::escape_references;
-pub use file::{Config, Listen};
+pub use file::Config;
+pub use listen::{Listen, listen_address};
 pub use schema::json_schema;
 use serde::de::DeserializeOwned;
 pub use shapes::{Both, Map, Tracked};

@@ -12,6 +12,7 @@ use serde::de::{self, DeserializeSeed, Error as _, Visitor};
 use super::error::Error;
 use super::mapping::{Entries, Mapping};
 use super::yaml::{Content, Node, Written};
+use crate::string_type::brief;
 
 /// Tuple-struct names by which the types in [`super::types`] ask for more than their text.
 pub const BOTH: &str = "$both";
@@ -36,7 +37,7 @@ impl<'a> Reader<'a> {
             Content::Scalar { written: Written::Expanded, .. } => format!("expected {wanted} from the environment"),
             // It could be a URL or a pair with a password in it.
             Content::Scalar { text, .. } if text.contains([':', '=', '@']) => format!("expected {wanted}, found text"),
-            Content::Scalar { text, .. } => format!("expected {wanted}, found `{}`", text.escape_debug()),
+            Content::Scalar { text, .. } => format!("expected {wanted}, found `{}`", brief(text).escape_debug()),
             Content::List(_) => format!("expected {wanted}, found a list (quote text that starts with `[`)"),
             Content::Map(_) => format!("expected {wanted}, found a mapping (quote text that starts with `{{`)"),
         })

@@ -11,6 +11,7 @@ use crate::destination::{self, BatchLimits};
 use crate::expr::Expr;
 use crate::process::{Ambient, Pipeline, ProcessorConfig};
 use crate::source;
+use crate::string_type::brief;
 
 pub type SourceConfig = Both<SourceOptions, source::Kind>;
 pub type DestinationConfig = Both<DestinationOptions, destination::Kind>;
@@ -39,13 +40,37 @@ impl Task {
     pub fn pipeline(&self, destination: Option<&DestinationConfig>) -> Result<Pipeline> {
         let ambient = Ambient { labels: self.labels.to_pairs(), host_ip: crate::host::ip().to_string() };
         let Some(Both(options, kind)) = destination else { return Pipeline::new(&self.processors, None, &[], ambient) };
-        let build = if options.input == Input::Queue { Pipeline::new } else { Pipeline::for_dead_letters };
-        let shared: &[_] = if options.input == Input::DeadLetters && options.unmasked { &[] } else { &self.processors };
-        let pipeline = build(shared, options.when.as_ref(), &options.processors, ambient)?;
+        let (task, when, own) = (&self.processors, options.when.as_ref(), &options.processors);
+        let mut pipeline = match options.input {
+            Input::Queue => Pipeline::new(task, when, own, ambient)?,
+            Input::DeadLetters => {
+                Pipeline::for_dead_letters(if options.unmasked { &[] } else { task }, when, own, ambient)?
+            }
+        };
+        for other in self.masked_for(options) {
+            let columns = other.1.parts().1.table().into_iter().flat_map(|table| table.columns.disabled());
+            pipeline = pipeline.masking(task, &other.0.processors, columns);
+        }
         Ok(match kind.parts().1.table().filter(|table| table.hides_fields()) {
             Some(table) => pipeline.hiding_fields(table.columns.disabled()),
             None => pipeline,
         })
+    }
+
+    /// Makes a reload restart a destination of dead letters when what it has to mask may have changed.
+    pub(super) fn link_digests(&mut self) {
+        let linked = |(_, destination): &(Name, Tracked<DestinationConfig>)| {
+            let others = self.masked_for(&destination.0);
+            others.fold(destination.digest, |digest, other| digest.rotate_left(1) ^ other.digest)
+        };
+        let digests: Vec<_> = self.destinations.iter().map(linked).collect();
+        self.destinations.0.iter_mut().zip(digests).for_each(|((_, destination), digest)| destination.digest = digest);
+    }
+
+    /// The destinations whose hidden fields are masked in the dead letters that one with these options ships.
+    fn masked_for(&self, options: &DestinationOptions) -> impl Iterator<Item = &Tracked<DestinationConfig>> {
+        let masks = options.input == Input::DeadLetters && !options.unmasked;
+        self.destinations.iter().map(|(_, other)| other).filter(move |other| masks && other.0.input == Input::Queue)
     }
 }
 
@@ -90,7 +115,7 @@ pub struct DestinationOptions {
     pub retry: RetryOptions,
     pub when_queue_full: WhenQueueFull,
     pub input: Input,
-    /// With `input: dead_letters`, ships `raw` with whatever the task's processors remove or redact.
+    /// With `input: dead_letters`, ships `raw` with whatever the task and its other destinations remove or redact.
     pub unmasked: bool,
     /// Where a destination that is new to the queue starts.
     pub start_at: StartAt,
@@ -191,7 +216,7 @@ impl TryFrom<String> for LabelName {
         if !legal || !name.starts_with(|c: char| c.is_ascii_alphabetic()) {
             return Err(format!(
                 "`{}` is not a label name: use a letter, then letters, digits and `_`",
-                name.escape_debug()
+                brief(&name).escape_debug()
             ));
         }
         Ok(Self(name))

@@ -2,7 +2,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde::Deserialize;
 
 use super::*;
@@ -133,6 +132,38 @@ fn a_digest_follows_meaning_and_not_layout() {
 }
 
 #[test]
+fn a_destination_of_dead_letters_changes_with_those_that_it_masks_for() {
+    let digests = |field| {
+        let hiding = format!("a: {{type: stdout, processors: [{{type: drop_fields, fields: {field}}}]}}");
+        let others = "b: {type: stdout}, failed: {type: stdout, input: dead_letters}";
+        let text = format!("tasks: {{t: {{destinations: {{{hiding}, {others}}}}}}}");
+        let task = Config::parse(&text, Path::new("/")).unwrap().tasks.0.remove(0).1;
+        ["b", "failed"].map(|name| task.destinations.get(name).unwrap().digest)
+    };
+    let (before, after) = (digests("x"), digests("y"));
+    assert!(before[0] == after[0] && before[1] != after[1]);
+}
+
+#[test]
+fn a_huge_value_is_not_repeated_in_full() {
+    let processor = |text| format!("tasks: {{t: {{processors: [{text}]}}}}");
+    for (config, cause) in [
+        ("{HUGE: 1}".to_owned(), "did you mean"),
+        ("tasks: {HUGE: {}}".to_owned(), "not a valid name"),
+        (processor("{type: HUGE}"), "did you mean"),
+        (processor("{type: json, keep_original: HUGE}"), "expected true or false"),
+        (processor("{type: regex, pattern: (HUGE}"), "bad pattern"),
+        (processor("{type: filter, keep: $a == HUGE b HUGE}"), "expected `&&`"),
+        (processor("{type: time, timezone: HUGE}"), "use a name such as"),
+        (processor("{type: delimiter, names: [HUGE, HUGE]}"), "twice"),
+    ] {
+        let config = config.replace("HUGE", &"é".repeat(1000));
+        let error = Config::parse(&config, Path::new("/")).unwrap_err().to_string();
+        assert!(error.len() < 1100 && error.contains(cause), "{error}");
+    }
+}
+
+#[test]
 fn selectors_need_every_entry() {
     let text = "host: {labels: {zone: eu-1, role: web}}\ntasks:\n  a: {selector: {zone: 'eu-*', role: [db, web]}}\n  \
                 b: {selector: {zone: eu-1, role: db}}\n  c: {selector: {rack: '*'}}\n  d: {selector: {name: '*'}}";
@@ -141,7 +172,7 @@ fn selectors_need_every_entry() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::process::testing::seeded(256))]
 
     #[test]
     fn every_refusal_has_a_place(text in "(a: |type: |server|port: |1|\\{|\\}|\\[|\\]|, |\n|  |- |&x |\\*x|<<: |\\$\\{|'){0,20}") {

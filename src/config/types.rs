@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::read::ANCHORED;
 use super::shapes::pair;
+use crate::string_type::brief;
 
 /// A number of bytes, such as `256MiB` or `10 MB`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, JsonSchema)]
@@ -157,7 +158,7 @@ impl TryFrom<String> for Name {
         if name.is_empty() || name.len() > 100 || name.starts_with(['.', '-']) || !name.chars().all(allowed) {
             return Err(format!(
                 "`{}` is not a valid name: use up to 100 letters, digits, `_`, `-` and `.`, the last two not first",
-                name.escape_debug()
+                brief(&name).escape_debug()
             ));
         }
         Ok(Self(name))

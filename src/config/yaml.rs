@@ -9,6 +9,7 @@ use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
 
 use super::error::{Error, Place};
 use super::expand::{Environment, expand, hide_braces, restore_braces};
+use crate::string_type::brief;
 
 const MAX_DEPTH: usize = 64;
 /// The limits count with aliases written out, which is how a small file can ask for a huge tree.
@@ -246,6 +247,7 @@ impl<'a> Loader<'a> {
             if key == "<<" {
                 collect_merged(value, &mut merged)?;
             } else if let Some(line) = lines.insert(key.clone(), place.line) {
+                let key = brief(&key);
                 return Err(Error::at(place, format!("the key `{}` is already on line {line}", key.escape_debug())));
             } else {
                 entries.push(Entry { key, place, value });

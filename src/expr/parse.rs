@@ -7,14 +7,16 @@
 //! operand = field | quoted | word
 //! ```
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{Comparison, Node, Number, Test};
-use crate::record::FieldPath;
+use crate::record::{FieldPath, json};
 use crate::string_type::column;
 use crate::time;
 
 const MAX_DEPTH: usize = 64;
+/// How much of the text an error shows on either side of the fault.
+const SHOWN_BYTES: usize = 100;
 
 /// Longer operators come before their prefixes.
 const OPERATORS: [(&str, Comparison); 7] = [
@@ -35,9 +37,11 @@ pub(super) fn parse(text: &str) -> Result<Node> {
         Some(_) => bail!("expected `&&` or `||` (a value with spaces or brackets needs quotes)"),
     });
     whole.map_err(|cause| {
-        let column = column(text, text.len() - parser.rest.len());
-        let line = text.replace(char::is_whitespace, " ");
-        anyhow!("bad expression at column {column}: {cause}\n    {line}\n    {}^", " ".repeat(column - 1))
+        let at = text.len() - parser.rest.len();
+        let start = text.floor_char_boundary(at.saturating_sub(SHOWN_BYTES));
+        let line = text[start..text.ceil_char_boundary(at + SHOWN_BYTES)].replace(char::is_whitespace, " ");
+        let indent = " ".repeat(column(&text[start..], at - start) - 1);
+        anyhow!("bad expression at column {}: {cause}\n    {line}\n    {indent}^", column(text, at))
     })
 }
 
@@ -76,7 +80,7 @@ impl<'t> Parser<'t> {
     }
 
     fn unary(&mut self, depth: usize) -> Result<Node> {
-        ensure!(depth < MAX_DEPTH, "nested more than {MAX_DEPTH} deep");
+        ensure!(depth <= MAX_DEPTH, "nested more than {MAX_DEPTH} deep");
         if self.eat("!") {
             return Ok(Node::Not(Box::new(self.unary(depth + 1)?)));
         }
@@ -141,15 +145,8 @@ impl<'t> Parser<'t> {
     /// The text between quotes, still escaped, if a quote is next.
     fn quoted(&mut self) -> Result<Option<&'t str>> {
         let Some(quote @ (b'"' | b'\'')) = self.rest.bytes().next() else { return Ok(None) };
-        let mut at = 1;
-        loop {
-            match self.rest.as_bytes().get(at) {
-                None => bail!("this quote is never closed"),
-                Some(&byte) if byte == quote => return Ok(Some(&self.take(at + 1)[1..at])),
-                Some(b'\\') => at += 2,
-                Some(_) => at += 1,
-            }
-        }
+        let end = json::closing_quote(&self.rest[1..], quote).context("this quote is never closed")?;
+        Ok(Some(&self.take(end + 2)[1..=end]))
     }
 }
 

@@ -26,6 +26,7 @@ fn true_tests_hold() {
         r#"$"odd key" == "a \"b\" \\ c" && $'odd key' = "\"b\"\s\\""#,
         "$_time > 2027-01-01 && $t <= '2027-01-01 00:00' && $_labels.team == payments",
         "$flag && $flag || $status",
+        &format!("{}$status{}", "(".repeat(64), ")".repeat(64)),
     ];
     tests.iter().for_each(|test| assert!(holds(test), "{test}"));
 }
@@ -58,7 +59,7 @@ fn errors_point_at_the_column() {
         ("$a = \"x", 6, "never closed"),
         ("$a > soon", 6, "needs a number"),
         ("$a && $b = [x", 12, "bad pattern"),
-        (&"(".repeat(100_000), 65, "nested more than 64"),
+        (&"(".repeat(100_000), 66, "nested more than 64"),
     ];
     for (text, column, cause) in cases {
         let error = text.parse::<Expr>().unwrap_err().to_string();

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use anyhow::anyhow;
 use regex::bytes::{CaptureLocations, Regex};
 
-use crate::string_type::string_type;
+use crate::string_type::{brief, string_type};
 use backtracker::Backtracker;
 use search::Search;
 
@@ -78,7 +78,7 @@ impl Pattern {
         let names = match (&linear, &backtracker) {
             (Some(linear), _) => linear.capture_names().map(|name| name.map(str::to_owned)).collect(),
             (None, Ok(backtracker)) => backtracker.group_names().into(),
-            (None, Err(error)) => return Err(anyhow!("bad pattern `{text}`: {error}")),
+            (None, Err(error)) => return Err(anyhow!("bad pattern `{}`: {error}", brief(text))),
         };
         Ok(Self { text: text.into(), linear, backtracker: backtracker.ok().map(Arc::new), names })
     }

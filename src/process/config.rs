@@ -3,12 +3,12 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::conceal::InLetters;
+use super::letters::{LetterMask, Removed};
 use super::parse::{self, Parser, Syntax};
 use super::{Action, Step, fields, redact, split, time};
 use crate::config::Both;
 use crate::expr::Expr;
-use crate::record::Keys;
+use crate::record::{FieldPath, Key, Keys};
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 pub struct ProcessorConfig(Both<Condition, Kind>);
@@ -82,32 +82,38 @@ impl ProcessorConfig {
     }
 }
 
-/// The steps that keep what a task's processors remove or mask out of its dead letters.
-pub(super) fn for_letters(task: &[ProcessorConfig]) -> Vec<Step> {
-    let kinds = || task.iter().map(|processor| &processor.0.1);
+/// Adds what `own` processors, which run after `earlier` ones, remove or redact; and the `columns` left out after both.
+pub(super) fn mask_in_letters(
+    mask: &mut LetterMask,
+    earlier: &[ProcessorConfig],
+    own: &[ProcessorConfig],
+    columns: &[FieldPath],
+) {
+    let kinds = || earlier.iter().chain(own).map(|processor| &processor.0.1);
     // These ship anyway, or are not in the text.
-    let is_harmless = |name: &str| {
-        ["_raw", "_time", "_received", "_host", "_path", "_error"].contains(&name)
-            || kinds().any(|kind| matches!(kind, Kind::Time(time) if time.field.as_str() == name))
+    let is_harmless = |path: &FieldPath| {
+        Key::is_system_name(path.as_str())
+            || kinds().any(|kind| matches!(kind, Kind::Time(time) if time.field == *path))
     };
-    let mut hidden = InLetters::default();
+    let mut removed = Removed::default();
+    columns.iter().filter(|path| !is_harmless(path)).for_each(|path| removed.add_field(path));
     for kind in kinds().rev() {
         match kind {
-            Kind::DropFields(selection) => selection.hide(&mut hidden, is_harmless),
-            Kind::KeepFields(_) => hidden.mask_everything(),
-            Kind::RenameFields(config) => config.trace_back(&mut hidden),
+            Kind::DropFields(selection) => selection.add_to(&mut removed, is_harmless),
+            Kind::KeepFields(_) => removed.mask_everything(),
+            Kind::RenameFields(config) => config.trace_back(&mut removed),
             Kind::Kv(Both(_, own)) if own.is_logfmt() => {}
             // These find a field by its place, and its name is not in the text.
-            Kind::Regex(_) | Kind::Delimiter(_) | Kind::Preset(_) | Kind::Kv(_) if !hidden.is_empty() => {
-                hidden.mask_everything();
+            Kind::Regex(_) | Kind::Delimiter(_) | Kind::Preset(_) | Kind::Kv(_) if !removed.is_empty() => {
+                removed.mask_everything();
             }
             _ => {}
         }
     }
-    let redactions = kinds().filter_map(|kind| match kind {
-        Kind::Redact(config) => Some(Action::Redact(Box::new(config.for_letters()))),
-        _ => None,
-    });
-    let actions = (!hidden.is_empty()).then_some(Action::ConcealInLetter(hidden)).into_iter().chain(redactions);
-    actions.map(|action| Step { label: "redact (task)".into(), when: None, action }).collect()
+    mask.add_removed(removed);
+    for processor in own {
+        if let Kind::Redact(config) = &processor.0.1 {
+            mask.add_redaction(config);
+        }
+    }
 }

@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Halt;
-use super::conceal::{self, InLetters};
+use super::letters::Removed;
+use super::{Halt, original};
 use crate::config::Map;
 use crate::pattern::Pattern;
 use crate::record::{FieldPath, Key, KeyCache, Keys, Record, Value, json};
@@ -81,10 +81,10 @@ impl RenameConfig {
     }
 
     /// A field that is removed later has its old name in the text.
-    pub fn trace_back(&self, hidden: &mut InLetters) {
+    pub fn trace_back(&self, removed: &mut Removed) {
         for (old, new) in self.fields.0.iter().rev() {
-            if hidden.hides(&new.0) {
-                hidden.add_field(old.as_str());
+            if removed.hides(&new.0) {
+                removed.add_field(old);
             }
         }
     }
@@ -97,6 +97,8 @@ impl Rename {
                 record.rename(key, *new);
             } else if let Some(value) = record.get(old) {
                 record.edit(old, |_, _| None);
+                // As the newest field, it counts as from any text that is kept.
+                record.remove(*new);
                 record.set(*new, value);
             }
         }
@@ -152,10 +154,9 @@ impl Selection {
     }
 
     /// Adds the selected fields, less those that `is_harmless` names.
-    pub fn hide(&self, hidden: &mut InLetters, is_harmless: impl Fn(&str) -> bool) {
-        let names = self.0.fields.iter().map(FieldPath::as_str);
-        names.filter(|name| !is_harmless(name)).for_each(|name| hidden.add_field(name));
-        self.0.pattern.iter().for_each(|pattern| hidden.add_pattern(pattern));
+    pub fn add_to(&self, removed: &mut Removed, is_harmless: impl Fn(&FieldPath) -> bool) {
+        self.0.fields.iter().filter(|path| !is_harmless(path)).for_each(|path| removed.add_field(path));
+        self.0.pattern.iter().for_each(|pattern| removed.add_pattern(pattern));
     }
 }
 
@@ -177,7 +178,7 @@ impl Select {
         let Self { options, keep, extents, partial } = self;
         // Under `keep_fields` an original stays only if it is asked for by name.
         if !*keep {
-            conceal::in_original(record, &options.fields, |name| options.extent(name) == Extent::Whole);
+            original::conceal(record, &options.fields, |name| options.extent(name) == Extent::Whole);
         }
         partial.clear();
         record.retain(|keys, key| match *extents.get_in(keys, key, |name| options.extent(name)) {
@@ -201,6 +202,5 @@ impl Select {
 
 fn keep_inside(record: &mut Record<'_>, key: Key, paths: &[FieldPath]) {
     let Some(Value::Json(nested)) = record.value(key) else { return record.remove(key) };
-    let prefix = record.format(format_args!("{}.", record.name(key)));
-    record.set(key, Value::Json(json::select(nested, prefix, paths, record.arena())));
+    record.set(key, Value::Json(json::select(nested, record.name(key), paths, record.arena())));
 }

@@ -2,9 +2,10 @@
 //!
 //! Every consumer decodes and processes for itself, so what one destination's processors do reaches no other.
 
-mod conceal;
 mod config;
 mod fields;
+mod letters;
+mod original;
 mod parse;
 mod redact;
 mod split;
@@ -31,7 +32,8 @@ pub struct Pipeline {
     ambient: Arc<Ambient>,
     /// Fields are removed or redacted, so text that didn't parse must not ship unless the config says so.
     hides_fields: bool,
-    reads_letters: bool,
+    /// Present for `input: dead_letters`.
+    letters: Option<letters::LetterMask>,
 }
 
 #[derive(Clone)]
@@ -55,7 +57,6 @@ enum Action {
     Split(split::Split),
     /// Fields that the destination itself keeps out, named in any letter case.
     ConcealInOriginal(Vec<FieldPath>),
-    ConcealInLetter(conceal::InLetters),
 }
 
 impl Action {
@@ -91,16 +92,28 @@ impl Pipeline {
     }
 
     /// For `input: dead_letters`. The task's processors are for records, not letters; but what they remove or redact
-    /// for every destination is masked in the letters too.
+    /// is masked in the letters too.
     pub fn for_dead_letters(
         task: &[ProcessorConfig],
         when: Option<&Expr>,
         own: &[ProcessorConfig],
         ambient: Ambient,
     ) -> anyhow::Result<Self> {
-        let mut pipeline = Self { ambient: Arc::new(ambient), reads_letters: true, ..Self::default() };
-        pipeline.steps.extend(config::for_letters(task));
-        pipeline.add_destination(when, own)
+        let pipeline = Self { ambient: Arc::new(ambient), letters: Some(Default::default()), ..Self::default() };
+        pipeline.masking(&[], task, []).add_destination(when, own)
+    }
+
+    /// Also masks in the letters what another destination hides, by its `own` processors or by leaving `columns` out.
+    pub fn masking<'f>(
+        mut self,
+        task: &[ProcessorConfig],
+        own: &[ProcessorConfig],
+        columns: impl IntoIterator<Item = &'f str>,
+    ) -> Self {
+        if let Some(mask) = &mut self.letters {
+            config::mask_in_letters(mask, task, own, &columns.into_iter().map(FieldPath::new).collect::<Vec<_>>());
+        }
+        self
     }
 
     /// For a destination that itself keeps fields out, as a table does with `enabled: false`.

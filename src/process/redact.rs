@@ -1,12 +1,15 @@
 //! The `redact` processor.
 
-use bumpalo::collections::String as ArenaString;
+use std::cmp::Reverse;
+
+use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Halt;
+use super::original::{Originals, Replacement};
 use crate::pattern::{GaveUp, Groups, Pattern};
-use crate::record::{FieldPath, Key, Record, Value, json};
+use crate::record::{FieldPath, Key, Record, Root, Value, json};
 
 pub(super) const MASK: &str = "***";
 
@@ -43,94 +46,96 @@ impl Config {
     pub fn build(&self) -> Redact {
         let Options { fields, pattern, with } = self.0.clone();
         let pattern = pattern.map(|pattern| (pattern.groups(), pattern));
-        Redact {
-            fields,
-            mask: Mask { pattern, with: with.unwrap_or_else(|| MASK.into()), gave_up: false },
-            keys: Vec::new(),
-        }
+        Redact { fields, mask: Mask { pattern, with: with.unwrap_or_else(|| MASK.into()), gave_up: false } }
     }
 
-    /// The same redaction for the unparsed text of a dead letter. A pattern that relies on where a field starts or
-    /// ends would miss there, so then the whole text is masked.
-    pub fn for_letters(&self) -> Redact {
-        let on_raw = !self.0.fields.is_empty() && self.0.fields.iter().all(|path| path.as_str() == "_raw");
-        let pattern = self.0.pattern.clone().filter(|pattern| on_raw || !pattern.has_anchor());
-        // A reason may quote a value, as a server's reply does.
-        let names: &[&str] = if pattern.is_some() { &["raw", "reason"] } else { &["raw"] };
-        let fields = names.iter().map(|name| FieldPath::new(name)).collect();
-        Self(Options { fields, pattern, with: self.0.with.clone() }).build()
+    /// A pattern that relies on where a field starts or ends would miss in the text around the field.
+    pub fn works_on_any_text(&self) -> bool {
+        self.0.pattern.as_ref().is_some_and(|pattern| !pattern.has_anchor())
     }
 }
 
 #[derive(Clone)]
 pub(super) struct Redact {
     fields: Vec<FieldPath>,
-    mask: Mask,
-    keys: Vec<Key>,
+    pub mask: Mask,
 }
 
 #[derive(Clone)]
-struct Mask {
+pub(super) struct Mask {
     pattern: Option<(Groups, Pattern)>,
     with: String,
     gave_up: bool,
 }
 
-/// The text that a parser kept beside its fields, which must not give away what is masked or removed of them.
-pub(super) struct Original<'a> {
-    text: Option<&'a str>,
-    /// Each replacement copies the text, so after these it is masked whole.
-    replacements_left: u32,
-}
-
 impl Redact {
     pub fn apply(&mut self, record: &mut Record<'_>) -> Result<(), Halt<'static>> {
-        let kept = record.kept_original();
-        let mut original = Original::of(record);
-        let is_kept = |record: &Record<'_>, path: &FieldPath| kept.is_some() && record.key_of(path) == kept;
-        let (mask, everywhere) = (&mut self.mask, self.fields.is_empty());
+        let mut targets = targets(&self.fields, record);
+        let (kept, mut originals) = (record.kept(), Originals::of(record));
+        if !kept.is_empty() {
+            // A kept text comes after the fields from it, so that they can still be found in it.
+            targets.sort_unstable_by_key(|(key, _)| Reverse(record.position(*key)));
+        }
+        for root in targets {
+            let at = record.position(root.0);
+            if kept.iter().any(|kept| Some(kept.at) == at) {
+                originals.store(record);
+            }
+            record.edit_root(root, |record, value| Some(self.mask.value(record, value, at, &mut originals)));
+        }
+        originals.store(record);
+        self.mask.finish()
+    }
 
-        for path in &self.fields {
-            if !is_kept(record, path) {
-                record.edit(path, |record, value| Some(mask.value(record, value, &mut original)));
-            }
-        }
-        if everywhere {
-            self.keys.clear();
-            let keys = record.entries().map(|field| field.key());
-            self.keys.extend(keys.filter(|key| (!key.is_system() || *key == Key::RAW) && Some(*key) != kept));
-            for &key in &self.keys {
-                record.edit_key(key, |record, value| Some(mask.value(record, value, &mut original)));
-            }
-        }
-        if let Some(key) = kept {
-            original.store(record);
-            if everywhere || self.fields.iter().any(|path| is_kept(record, path)) {
-                record.edit_key(key, |record, value| Some(mask.value(record, value, &mut original)));
-            }
-        }
-        if std::mem::take(&mut mask.gave_up) { Err(GaveUp.into()) } else { Ok(()) }
+    /// Whether it looks at this top-level field.
+    pub fn covers(&self, key: Key, name: &str) -> bool {
+        if self.fields.is_empty() { is_content(key) } else { self.fields.iter().any(|path| path.as_str() == name) }
     }
 }
 
+fn targets<'t, 'a: 't>(fields: &'t [FieldPath], record: &Record<'a>) -> ArenaVec<'t, Root<'t>> {
+    let mut targets = ArenaVec::with_capacity_in(fields.len(), record.arena());
+    fields.iter().for_each(|path| targets.extend(record.roots(path)));
+    if fields.is_empty() {
+        targets.extend(record.entries().map(|field| (field.key(), None)).filter(|(key, _)| is_content(*key)));
+    }
+    targets
+}
+
+fn is_content(key: Key) -> bool {
+    !key.is_system() || key == Key::RAW
+}
+
 impl Mask {
-    fn value<'a>(&mut self, record: &Record<'a>, value: Value<'a>, original: &mut Original<'a>) -> Value<'a> {
-        match value {
-            Value::Null => value,
+    /// `at` is the position of the field that has the value.
+    fn value<'a>(
+        &mut self,
+        record: &Record<'a>,
+        old: Value<'a>,
+        at: Option<usize>,
+        originals: &mut Originals<'a>,
+    ) -> Value<'a> {
+        match old {
+            Value::Null => old,
             Value::Json(nested) if self.pattern.is_some() => {
-                Value::Json(json::edit_leaves(nested, record.arena(), &mut |leaf| self.value(record, leaf, original)))
+                let mut mask = |leaf| Some(self.value(record, leaf, at, originals));
+                Value::Json(json::edit_leaves(nested, record.arena(), &mut mask))
             }
             _ => {
-                let old = record.text_of(value);
-                let Some(new) = self.text(record, old) else { return value };
-                original.replace(record, "", value, new, &self.with);
+                let Some(new) = self.text(record, record.text_of(old)) else { return old };
+                originals.replace(record, at, Replacement { name: "", old, new, whole: &self.with });
                 Value::Text(new)
             }
         }
     }
 
+    /// Ends the work on one record, which must not ship if the pattern gave up on any of it.
+    pub fn finish(&mut self) -> Result<(), Halt<'static>> {
+        if std::mem::take(&mut self.gave_up) { Err(GaveUp.into()) } else { Ok(()) }
+    }
+
     /// `None` if there is nothing to mask.
-    fn text<'a>(&mut self, record: &Record<'a>, text: &str) -> Option<&'a str> {
+    pub fn text<'a>(&mut self, record: &Record<'a>, text: &str) -> Option<&'a str> {
         let Some((groups, pattern)) = &mut self.pattern else { return Some(record.arena().alloc_str(&self.with)) };
         if self.gave_up {
             return None;
@@ -159,61 +164,4 @@ fn expand<'t>(mut with: &str, group: impl Fn(usize) -> Option<&'t str>, out: &mu
         with = &after[usize::from(kept.is_some())..];
     }
     out.push_str(with);
-}
-
-impl<'a> Original<'a> {
-    pub fn of(record: &Record<'a>) -> Self {
-        let text = record.kept_original().and_then(|key| record.value(key)).map(|value| record.text_of(value));
-        Self { text, replacements_left: 16 }
-    }
-
-    /// Masks the value of the field `name`.
-    pub fn hide(&mut self, record: &Record<'a>, name: &str, value: Value<'a>) {
-        if value != Value::Null {
-            self.replace(record, name, value, MASK, MASK);
-        }
-    }
-
-    /// Puts the text back. Later replacements do nothing.
-    pub fn store(&mut self, record: &mut Record<'a>) {
-        let before = Self::of(record).text;
-        if let Some((key, text)) = record.kept_original().zip(self.text.take().filter(|text| Some(*text) != before)) {
-            record.set(key, Value::Text(text));
-        }
-    }
-
-    /// Where `name` stands before the value, the same text elsewhere is another field's, and stays.
-    fn replace(&mut self, record: &Record<'a>, name: &str, value: Value<'a>, new: &str, with: &str) {
-        let Some(text) = self.text.filter(|text| *text != with && value != Value::Text("")) else { return };
-        let old = record.text_of(value);
-        let places = || text.match_indices(old).map(|(at, _)| at);
-        let is_named = |at: usize| name.is_empty() || follows_name(&text[..at], name);
-        let any_named = places().any(is_named);
-        // Among escapes, a match with no name before it may be chance.
-        let found = any_named || (text.contains(old) && !text.contains('\\'));
-        // Text that isn't there came from elsewhere, unless escapes or a conversion have changed its spelling.
-        let respelled = || !matches!(value, Value::Text(_)) || text.contains('\\') || text.contains("\"\"");
-        if self.replacements_left == 0 || (!found && respelled()) {
-            self.text = Some(record.arena().alloc_str(with));
-        } else if found {
-            let mut out = record.string(text.len());
-            let mut done = 0;
-            for at in places().filter(|at| !any_named || is_named(*at)) {
-                out.push_str(&text[done..at]);
-                out.push_str(new);
-                done = at + old.len();
-            }
-            out.push_str(&text[done..]);
-            self.text = Some(out.into_bump_str());
-        }
-        self.replacements_left = self.replacements_left.saturating_sub(1);
-    }
-}
-
-/// Whether `before` ends as `name=` or `"name": "` does.
-fn follows_name(before: &str, name: &str) -> bool {
-    let rest = before.strip_suffix('"').unwrap_or(before);
-    let rest = rest.strip_suffix(' ').unwrap_or(rest).strip_suffix([':', '=']);
-    let rest = rest.and_then(|rest| rest.strip_suffix('"').unwrap_or(rest).strip_suffix(name));
-    rest.is_some_and(|rest| rest.is_empty() || rest.ends_with(['"', ' ']))
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use shipq_storage::{Block, RecordId};
 
+use super::letters::LetterMask;
 use super::parse::settle_failure;
-use super::{Action, Ambient, Halt, Pipeline, Scene, Step, conceal, split};
+use super::{Action, Ambient, Halt, Pipeline, Scene, Step, original, split};
 use crate::record::decode::syslog::ZONE_FIELD;
 use crate::record::{Format, Record, Workspace};
 use crate::time::Zone;
@@ -32,7 +33,7 @@ pub struct Worker {
     steps: Vec<Step>,
     ambient: Arc<Ambient>,
     hides_fields: bool,
-    reads_letters: bool,
+    letters: Option<LetterMask>,
     workspace: Workspace,
     /// The zone that the last syslog block named.
     zone: Zone,
@@ -40,8 +41,8 @@ pub struct Worker {
 
 impl Worker {
     pub(super) fn new(pipeline: Pipeline) -> Self {
-        let Pipeline { steps, keys, ambient, hides_fields, reads_letters } = pipeline;
-        Self { steps, ambient, hides_fields, reads_letters, workspace: Workspace::new(keys), zone: Zone::UTC }
+        let Pipeline { steps, keys, ambient, hides_fields, letters } = pipeline;
+        Self { steps, ambient, hides_fields, letters, workspace: Workspace::new(keys), zone: Zone::UTC }
     }
 
     /// Reports the outcomes in order, each with the index of its record in the block.
@@ -56,13 +57,17 @@ impl Worker {
         if matches!(format, Format::Syslog { .. }) {
             self.follow_zone(block);
         }
-        let Self { steps, ambient, hides_fields, reads_letters, workspace, zone } = self;
+        let Self { steps, ambient, hides_fields, letters, workspace, zone } = self;
         workspace.each(block, ambient, |record, index, text| {
-            let replayed = if *reads_letters { None } else { replayed_siblings(block, index) };
+            let replayed = if letters.is_some() { None } else { replayed_siblings(block, index) };
             let count = replayed.as_ref().map_or(1, Range::len);
             let mut run = Run { hides_fields: *hides_fields, block, index, replayed, copies: 1, emit: &mut *emit };
-            if *reads_letters {
+            if let Some(mask) = letters {
                 record.decode_letter(text);
+                if let Err(halt) = mask.apply(record) {
+                    run.halt(record, "redact (dead letters)", halt);
+                    return count;
+                }
             } else if let Err(failure) = record.decode(format, zone, text) {
                 let scene = Scene { label: format.name(), hides_fields: *hides_fields };
                 if let Err(halt) = settle_failure(record, scene, format.on_error(), None, failure) {
@@ -126,11 +131,7 @@ impl Run<'_> {
                 (_, Action::Redact(redact)) => redact.apply(record),
                 (_, Action::ConcealInOriginal(paths)) => {
                     let is_hidden = |name: &str| paths.iter().any(|path| path.as_str().eq_ignore_ascii_case(name));
-                    conceal::in_original(record, paths, is_hidden);
-                    Ok(())
-                }
-                (_, Action::ConcealInLetter(hidden)) => {
-                    hidden.apply(record);
+                    original::conceal(record, paths, is_hidden);
                     Ok(())
                 }
                 (_, Action::Split(split)) => match self.split((split, scene.label), later, record) {

@@ -36,6 +36,10 @@ impl Key {
         self.index() < SYSTEM_NAMES.len()
     }
 
+    pub fn is_system_name(name: &str) -> bool {
+        SYSTEM_NAMES.contains(&name)
+    }
+
     #[inline]
     fn index(self) -> usize {
         self.0 as usize
@@ -130,7 +134,7 @@ impl Keys {
             next: Key::RAW,
             hint: 0,
             // Stand-ins are reserved too, or `_time` and `_parsed_time` in one input would meet.
-            reserved: SYSTEM_NAMES.contains(&name.trim_start_matches(STAND_IN_PREFIX)),
+            reserved: Key::is_system_name(name.trim_start_matches(STAND_IN_PREFIX)),
         });
         let (entries, text) = (&self.entries, &self.text);
         self.by_name.insert_unique(hash, key, |key| hash_name(entries[key.index()].name(text)));
@@ -242,9 +246,5 @@ impl<T> KeyCache<T> {
             self.slots.clear();
         }
         self.slots.resize_with(keys.entries.len(), || None);
-    }
-
-    pub fn clear(&mut self) {
-        self.slots.clear();
     }
 }

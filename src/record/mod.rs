@@ -5,6 +5,7 @@
 
 pub mod decode;
 pub mod json;
+mod kept;
 mod keys;
 mod output;
 mod path;
@@ -18,9 +19,12 @@ use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};
 use shipq_storage::{Block, Origin, RecordId};
 
 pub use decode::{Failure, Format, OnError};
+pub(crate) use kept::Kept;
 pub use keys::{Key, KeyCache, Keys};
+pub(crate) use path::Root;
 pub use path::{Ambient, FieldPath};
 pub use piece::FilePiece;
+pub(crate) use stage::Mark;
 pub use value::{Field, Value};
 pub(crate) use value::{Spelling, unescape_in};
 pub(crate) use workspace::Workspace;
@@ -59,8 +63,9 @@ struct State<'a> {
     original: Option<Value<'a>>,
     /// `_error` is there only because a parser failed on this field, and another may yet succeed.
     unparsed: Option<Key>,
-    /// The field that a parser kept, which spells out the fields parsed from it.
-    kept_original: Option<Key>,
+    kept: &'a [Kept<'a>],
+    /// The last position at which a parsed field gave way to another with its key, once a text is kept.
+    last_replaced: usize,
 }
 
 /// A run of fields that are still exactly the members of a parsed JSON object, and so are written by one copy.
@@ -82,10 +87,14 @@ pub(crate) struct Snapshot<'a> {
 impl<'a> Record<'a> {
     /// The id that an earlier shipq gave the record, or else its own.
     pub fn id(&self) -> RecordId {
-        match (self.state.id, self.state.part) {
-            (Some(id), None) => id,
-            (Some(id @ RecordId { part: None, .. }), part) => RecordId { part, ..id },
-            _ => self.queue_id(),
+        let own = self.queue_id();
+        match self.state.id.filter(|given| given.part.is_none() || self.state.part.is_none()) {
+            // A rewind here makes it a new record too. These count in thousands, apart from the earlier shipq's.
+            Some(given) => {
+                let rewinds = given.rewinds.wrapping_add(own.rewinds.wrapping_mul(1000));
+                RecordId { part: given.part.or(self.state.part), rewinds, ..given }
+            }
+            None => own,
         }
     }
 
@@ -162,8 +171,9 @@ impl<'a> Record<'a> {
         self.state.text_key
     }
 
+    /// Where a field lies among the others. Later fields lie further on, and none ever moves.
     #[inline]
-    fn position(&self, key: Key) -> Option<usize> {
+    pub(crate) fn position(&self, key: Key) -> Option<usize> {
         let at = self.keys.hint(key);
         self.fields.get(at).filter(|field| field.key == key).map(|_| at)
     }
@@ -272,7 +282,6 @@ impl<'a> Record<'a> {
             self.touch(at);
             self.fields[at].key = to;
             self.keys.set_hint(to, at);
-            self.state.kept_original = self.state.kept_original.map(|kept| if kept == from { to } else { kept });
         }
     }
 

@@ -26,6 +26,9 @@ pub struct FieldPath {
 
 string_type!(FieldPath, "A field's name; `a.b` reaches into nested JSON.");
 
+/// A top-level field, and the path that goes on inside it.
+pub(crate) type Root<'p> = (Key, Option<&'p str>);
+
 const LABELS: &str = "_labels.";
 const HOST_IP: &str = "_host_ip";
 
@@ -38,6 +41,11 @@ impl FieldPath {
 
     pub fn as_str(&self) -> &str {
         &self.text
+    }
+
+    /// The key that is spelled out next to the value of `a.b` or `a.b.0`.
+    pub(crate) fn last_name(&self) -> &str {
+        self.text.rsplit('.').find(|name| !name.bytes().all(|byte| byte.is_ascii_digit())).unwrap_or(&self.text)
     }
 }
 
@@ -77,18 +85,35 @@ impl<'a> Record<'a> {
         self.root(path, path.prefixes[0]).map(|(field, _)| field.key)
     }
 
+    /// Each top-level field in which `path` may start.
+    #[inline]
+    pub(crate) fn roots<'p>(&self, path: &'p FieldPath) -> impl Iterator<Item = Root<'p>> {
+        path.prefixes.iter().filter_map(move |&prefix| self.root(path, prefix)).map(|(field, rest)| (field.key, rest))
+    }
+
     /// Replaces every value that `path` may mean with what `change` makes of it; `None` removes it.
     pub(crate) fn edit(&mut self, path: &FieldPath, mut change: impl FnMut(&Self, Value<'a>) -> Option<Value<'a>>) {
         for &prefix in &path.prefixes {
-            let Some((field, rest)) = self.root(path, prefix) else { continue };
-            self.edit_key(field.key, |record, old| match (rest, old) {
-                (None, _) => change(record, old),
-                (Some(rest), Value::Json(text)) => {
-                    Some(Value::Json(json::edit(text, rest, record.arena, &mut |value| change(record, value))))
-                }
-                (Some(_), _) => Some(old),
-            });
+            if let Some((field, rest)) = self.root(path, prefix) {
+                self.edit_root((field.key, rest), &mut change);
+            }
         }
+    }
+
+    /// Like [`Self::edit`], in one of the path's roots.
+    #[inline]
+    pub(crate) fn edit_root(
+        &mut self,
+        (key, rest): Root<'_>,
+        mut change: impl FnMut(&Self, Value<'a>) -> Option<Value<'a>>,
+    ) {
+        self.edit_key(key, |record, old| match (rest, old) {
+            (None, _) => change(record, old),
+            (Some(rest), Value::Json(text)) => {
+                Some(Value::Json(json::edit(text, rest, record.arena, &mut |value| change(record, value))))
+            }
+            (Some(_), _) => Some(old),
+        });
     }
 
     /// Like [`Self::edit`], for a top-level field. One that keeps its value keeps its spelling.

@@ -43,19 +43,12 @@ impl<'a> Record<'a> {
         if self.state.unparsed.take_if(|unparsed| *unparsed == field).is_some() {
             self.remove(Key::ERROR);
         }
-        if keep {
-            self.state.kept_original.get_or_insert(field);
-        } else {
-            self.state.kept_original.take_if(|kept| *kept == field);
+        if !keep {
             self.remove(field);
             if field == self.state.text_key {
                 self.state.text_key = Key::RAW;
             }
         }
-    }
-
-    pub(crate) fn kept_original(&self) -> Option<Key> {
-        self.state.kept_original
     }
 
     /// Makes the staged fields part of the record. `members` is their JSON text, if they came from an object.
@@ -85,8 +78,16 @@ impl<'a> Record<'a> {
         if self.keys.is_reserved(field.key) || from_source || spared == Some(field.key) {
             field.key = self.keys.stand_in(field.key);
         }
-        let place = self.position(field.key).filter(|earlier| *earlier < at).unwrap_or(at);
+        let mut place = self.position(field.key).filter(|earlier| *earlier < at).unwrap_or(at);
         self.touch(place);
+        // A field's position tells which kept texts it may be from, so it can't take an older one's.
+        if place < at && !self.state.kept.is_empty() {
+            if self.fields[place].value != field.value {
+                self.state.last_replaced = self.state.last_replaced.max(place);
+            }
+            self.fields[place].key = Key::REMOVED;
+            place = at;
+        }
         self.fields[place] = field;
         self.keys.set_hint(field.key, place);
     }

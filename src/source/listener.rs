@@ -1,7 +1,7 @@
-//! What the listening sources share: addresses, the accept loop with its limits, TLS, and an orderly stop.
+//! What the listening sources share: the accept loop with its limits, TLS, and an orderly stop.
 
 use std::fmt;
-use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -35,16 +35,6 @@ const KEEPALIVE_IDLE: Duration = Duration::from_secs(120);
 /// Ends the connection of a peer that takes no more of what it is sent.
 const UNRESPONSIVE: Duration = Duration::from_secs(300);
 const WARN_EVERY: Duration = Duration::from_secs(10);
-
-/// Reads `HOST:PORT`. A port alone is on loopback.
-pub fn parse_address(text: &str) -> Option<SocketAddr> {
-    let text = text.strip_suffix('/').unwrap_or(text);
-    if let Ok(port) = text.strip_prefix(':').unwrap_or(text).parse() {
-        return Some((Ipv4Addr::LOCALHOST, port).into());
-    }
-    // `localhost` may also name ::1, which most senders don't try.
-    text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6)
-}
 
 /// Checks the options that every listener has.
 pub fn check(tls: Option<&ServerTls>, idle_timeout: Interval) -> Result<()> {
@@ -247,20 +237,5 @@ impl Source for NotListening {
     fn run(self: Box<Self>, _: &Context) -> Result<()> {
         tracing::info!("not listening, because of --once");
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_address_is_on_loopback_unless_it_says_otherwise() {
-        for text in ["514", ":514", "localhost:514", "127.0.0.1:514/"] {
-            assert_eq!(parse_address(text).unwrap().to_string(), "127.0.0.1:514", "{text}");
-        }
-        assert_eq!(parse_address("[::]:514").unwrap().to_string(), "[::]:514");
-        assert_eq!(parse_address("127.0.0.1"), None);
-        assert_eq!(parse_address("70000"), None);
     }
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use anyhow::{anyhow, bail};
 
 use crate::record::{FieldPath, Record, Value};
-use crate::string_type::{column, string_type};
+use crate::string_type::{brief, column, string_type};
 use crate::time::{Strftime, Zone};
 
 const MAX_DEPTH: usize = 16;
@@ -140,15 +140,6 @@ impl Template {
         };
         expand(&self.parts, &lookup, &mut emit)
     }
-
-    /// Like [`Self::pieces`], with values from somewhere other than a record.
-    pub fn pieces_from<'v>(
-        &self,
-        lookup: impl Fn(&FieldPath) -> Option<&'v str>,
-        mut emit: impl FnMut(Piece<'_>),
-    ) -> bool {
-        expand(&self.parts, &|path, _| lookup(path).filter(|value| !value.is_empty()), &mut emit)
-    }
 }
 
 fn present<'a>(record: &Record<'a>, path: &FieldPath) -> Option<Value<'a>> {
@@ -185,7 +176,7 @@ impl FromStr for Template {
     fn from_str(text: &str) -> anyhow::Result<Self> {
         let mut rest = text;
         let parts = parse_parts(&mut rest, 0).map_err(|cause| {
-            anyhow!("bad template `{text}`: {cause:#} at column {}", column(text, text.len() - rest.len()))
+            anyhow!("bad template `{}`: {cause:#} at column {}", brief(text), column(text, text.len() - rest.len()))
         })?;
         Ok(Self { text: text.to_owned(), parts })
     }

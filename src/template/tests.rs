@@ -3,7 +3,7 @@ use std::path::{Component, Path};
 use proptest::prelude::*;
 
 use super::{Escape, Template};
-use crate::process::testing::{seeded, with_json};
+use crate::process::testing::{mutate, seeded, with_json};
 
 fn render(template: &str, escape: Escape, record: &str) -> (String, bool) {
     let template: Template = template.parse().unwrap();
@@ -41,6 +41,21 @@ fn mistakes_are_refused_with_their_column() {
 
 proptest! {
     #![proptest_config(seeded(1000))]
+
+    #[test]
+    fn mangled_text_renders_or_is_refused_with_a_column(seed: u64) {
+        let mangled = mutate("x{{ {a|{o.p|d}}/{_time:%Y-%m} }}", &mut fastrand::Rng::with_seed(seed));
+        let text = String::from_utf8_lossy(&mangled);
+        match text.parse::<Template>() {
+            Ok(template) => {
+                let (rendered, _) = render(&text, Escape::Url, r#"{"a":"?"}"#);
+                prop_assert!(rendered.starts_with(template.prefix()) && !rendered.contains('?'));
+            }
+            Err(error) => prop_assert!(error.to_string().contains(" at column ")),
+        }
+        let plain: Template = text.replace('{', "{{").replace('}', "}}").parse().unwrap();
+        prop_assert_eq!(plain.as_literal(), Some(&*text));
+    }
 
     #[test]
     fn no_value_escapes_its_place(value in prop_oneof!["[./\\\\%2eE?#@: \\x00\na]{0,5}", "\\PC{0,200}"]) {

@@ -10,7 +10,7 @@ use jiff::tz::{Offset, TimeZone, TimeZoneDatabase};
 
 use super::civil::{SECOND_US, clamp, in_range};
 use super::cursor::Cursor;
-use crate::string_type::string_type;
+use crate::string_type::{brief, string_type};
 
 /// An IANA zone or a fixed offset. The rules are built in, so every host gives the same answer.
 #[derive(Clone)]
@@ -79,6 +79,7 @@ impl FromStr for Zone {
             Some(seconds) => TimeZone::fixed(Offset::from_seconds(seconds)?),
             None => {
                 TimeZoneDatabase::bundled().get(name).ok().filter(|rules| !rules.is_unknown()).ok_or_else(|| {
+                    let name = brief(name);
                     anyhow!(
                         "unknown time zone `{name}`: use a name such as `Europe/Paris` or an offset such as `+08:00`"
                     )
@@ -112,7 +113,7 @@ impl FromStr for Strftime {
 
     fn from_str(format: &str) -> anyhow::Result<Self> {
         jiff::fmt::strtime::format(format, &timestamp(0).to_zoned_datetime(TimeZone::UTC))
-            .with_context(|| format!("bad time format `{format}`"))?;
+            .with_context(|| format!("bad time format `{}`", brief(format)))?;
         Ok(Self(format.to_owned()))
     }
 }

@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use super::{Halt, Scene};
 use crate::config::Map;
-use crate::record::{Failure, FieldPath, Key, Keys, OnError, Record, Value, json};
+use crate::record::{Failure, FieldPath, Key, Keys, Mark, OnError, Record, Value, json};
 use types::Type;
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -89,6 +89,7 @@ impl Parser {
             }
             Ok(Parsed::Doubtful(failure)) => {
                 key.into_iter().for_each(|key| record.note_parsed(key, true));
+                self.note_kept(record, key, text, mark);
                 record.adopt(mark, None, key);
                 settle_failure(record, scene, *on_error, None, failure)?;
                 return self.convert(record, scene);
@@ -99,6 +100,9 @@ impl Parser {
                 return settle_failure(record, scene, *on_error, key, failure);
             }
         };
+        if *keep_original {
+            self.note_kept(record, key, text, mark);
+        }
         match (key, field) {
             (Some(key), _) => record.note_parsed(key, *keep_original),
             (None, Some(path)) if !keep_original => record.edit(path, |_, _| None),
@@ -112,6 +116,14 @@ impl Parser {
             _ => {}
         }
         self.convert(record, scene)
+    }
+
+    /// `key` is the field that was parsed, unless that is a nested one.
+    fn note_kept<'a>(&self, record: &mut Record<'a>, key: Option<Key>, text: &'a str, mark: Mark) {
+        let nested = || record.roots(self.options.field.as_ref()?).find(|(_, inside)| inside.is_some());
+        if let Some((key, inside)) = key.map(|key| (key, None)).or_else(nested) {
+            record.keep(key, inside, text, mark);
+        }
     }
 
     /// A value that doesn't convert stays as it is. It gives nothing away, so by default the record ships.

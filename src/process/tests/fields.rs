@@ -99,6 +99,59 @@ fn a_kept_original_does_not_give_a_dropped_field_away() {
 }
 
 #[test]
+fn a_value_that_is_part_of_another_does_not_keep_it_from_being_masked() {
+    let columns = "{type: delimiter, names: [a, b, c], keep_original: true}";
+    let raw = |later| one(&format!("[{columns}, {later}]"), "ann,ann@example.com,1")["_raw"].take();
+    assert_eq!(raw("{type: drop_fields, fields: [a, b]}"), "***,***,1");
+    assert_eq!(raw("{type: redact, fields: [a, b]}"), "***,***,1");
+    assert_eq!(raw("{type: drop_fields, fields: a}, {type: drop_fields, fields: b}"), "***");
+}
+
+#[test]
+fn every_kept_original_is_masked() {
+    let line = r#"{"m":"pw=secret n=1","o":{"m":"pw=secret"}}"#;
+    for hide in ["{type: drop_fields, fields: pw}", "{type: redact, fields: pw}", "{type: redact, pattern: ^secret}"] {
+        let kept = |field| {
+            let parsers =
+                format!("{{type: json, keep_original: true}}, {{type: kv, field: {field}, keep_original: true}}");
+            one(&format!("[{parsers}, {hide}]"), line)
+        };
+        assert_eq!(kept("m")["m"], "pw=*** n=1", "{hide}");
+        assert_eq!(kept("o.m")["o"]["m"], "pw=***", "{hide}");
+        assert!(!kept("m")["_raw"].as_str().unwrap().contains(r#""m":"pw=secret n"#), "{hide}");
+    }
+}
+
+#[test]
+fn the_first_value_of_a_repeated_key_does_not_stay_in_the_original() {
+    let yaml = "[{type: kv, keep_original: true}, {type: drop_fields, fields: pw}]";
+    assert_eq!(one(yaml, "pw=first pw=second"), json!({"_raw": "***"}));
+    assert_eq!(one(yaml, "pw=same pw=same n=1"), json!({"_raw": "pw=*** pw=*** n=1", "n": "1"}));
+}
+
+#[test]
+fn removing_an_older_field_leaves_a_kept_text_alone() {
+    let later = "{type: kv, field: m, keep_original: true}, {type: drop_fields, fields: [status, pid, user]}";
+    let found = after_json(later, r#"{"status":200,"pid":1,"user":"x","m":"n=11 user=ann"}"#);
+    assert_eq!(found, json!({"m": "n=11 user=***", "n": "11"}));
+}
+
+#[test]
+fn paths_with_and_without_an_index_both_keep_their_part_of_an_element() {
+    let found =
+        after_json("{type: keep_fields, fields: [l.0.a, l.b]}", r#"{"l":[{"a":1,"b":2,"c":3},{"a":4,"b":5},6]}"#);
+    assert_eq!(found, json!({"l": [{"a": 1, "b": 2}, {"b": 5}]}));
+}
+
+#[test]
+fn an_edit_reaches_the_deepest_level_and_respells_nothing_else() {
+    let deep = |inside| format!(r#"{{"a":{}{inside}{}}}"#, "[".repeat(127), "]".repeat(127));
+    let yaml = "[{type: json}, {type: drop_fields, fields: a.x}, {type: redact, pattern: '^2$'}]";
+    let text = kept(&pipeline(yaml), &block(&[deep(r#"{"x":1,"y":2,"z":"\u00e9"}"#)]), json_text).remove(0);
+    assert!(text.ends_with(&deep(r#"{"y":"***","z":"\u00e9"}"#)[1..]), "{text}");
+}
+
+#[test]
 fn redacting_a_field_from_elsewhere_leaves_the_text_alone() {
     assert_eq!(one("{type: redact, fields: _path}", r"a\b"), json!({"_path": "***", "_raw": r"a\b"}));
     assert_eq!(one("[{type: kv, keep_original: true}, {type: redact, fields: _path}]", "a=b")["_raw"], "a=b");

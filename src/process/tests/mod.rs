@@ -4,6 +4,7 @@ mod json;
 mod parsers;
 mod pipeline;
 mod presets;
+mod round_trips;
 mod syslog;
 
 use super::testing::*;

@@ -64,6 +64,9 @@ fn a_record_of_fields_brings_its_origin_and_id() {
     assert_eq!(outcomes(&pipeline("{type: kv}"), &block), [first, json!({})]);
     let ids = kept(&pipeline("[]"), &block, |record| (record.id().record, record.queue_id().record));
     assert_eq!(ids, [(9, 0), (1, 1)]);
+    let rewound = Letter { id: RecordId { rewinds: 1, ..RecordId::default() }, ..letter(None, "refused") };
+    let block = block_from(Format::Fields, &[], &[line]).with_letters(vec![rewound]);
+    assert_eq!(kept(&pipeline("[]"), &block, |record| record.id().to_string()), ["00000000000000ab-9-r1000"]);
 }
 
 #[test]
@@ -138,6 +141,61 @@ fn dead_letters_do_not_show_what_the_task_removes() {
     let columns = |dropped| format!("[{{type: delimiter, names: [a, b]}}, {{type: drop_fields, fields: {dropped}}}]");
     assert_eq!([raw(&columns("b"), "1,2"), raw(&columns("_path"), "1,2")], ["***", "1,2"]);
     assert_eq!(raw("[{type: json}, {type: keep_fields, fields: a}]", "{"), "***");
+}
+
+/// The letter that the destination `failed` of this task ships.
+fn shipped_letter(task: &str, block: Block) -> serde_json::Value {
+    let task: crate::config::Task = crate::config::from_yaml(task, "/".as_ref()).unwrap();
+    let pipeline = task.pipeline(Some(task.destinations.get("failed").unwrap())).unwrap();
+    outcomes(&pipeline, &block.with_letters(vec![letter(None, "refused")])).remove(0)
+}
+
+#[test]
+fn dead_letters_do_not_show_what_any_destination_hides() {
+    let raw = |options| {
+        let task = format!(
+            r"
+            processors: [{{type: json}}, {{type: rename_fields, fields: {{old: new}}}}]
+            destinations:
+              a: {{type: stdout, processors: [{{type: drop_fields, fields: new}}]}}
+              b: {{type: stdout, processors: [{{type: redact, fields: m, pattern: '\d{{4}}'}}]}}
+              c: {{type: parquet, path: c, columns: {{pw: {{enabled: false}}}}}}
+              failed: {{type: stdout, input: dead_letters, {options}}}"
+        );
+        shipped_letter(&task, block(&[r#"{"old":1,"m":"pin 1234","PW":2,"n":3"#]))["raw"].take()
+    };
+    assert_eq!(raw(""), r#"{"old":***,"m":"pin ***","PW":***,"n":3"#);
+    assert_eq!(raw("unmasked: true"), r#"{"old":1,"m":"pin 1234","PW":2,"n":3"#);
+}
+
+fn letter_after(processors: &str, block: Block) -> serde_json::Value {
+    let failed = "destinations: {failed: {type: stdout, input: dead_letters}}";
+    shipped_letter(&format!("processors: [{processors}]\n{failed}"), block)
+}
+
+#[test]
+fn escapes_in_a_dead_letter_do_not_hide_a_match() {
+    let raw =
+        |line| letter_after(r#"{type: json}, {type: redact, pattern: 'pw="\w+"|\d{4}'}"#, block(&[line]))["raw"].take();
+    assert_eq!(raw(r#"{"m":"pw=\"secret\"""#), "***");
+    assert_eq!(raw(r#"{"m":"a\tb 1234"#), r#"{"m":"a\tb ***"#);
+}
+
+#[test]
+fn a_dead_letter_does_not_show_the_hidden_fields_of_its_source() {
+    let format = Format::Syslog { protocol: Default::default(), on_error: None };
+    let from_peer = || block_from(format, &[("peer", "192.0.2.1")], &["<13>Jan  1 05:00:00 box app: hi"]);
+    let dropped = letter_after("{type: drop_fields, fields: [peer, hostname]}", from_peer());
+    assert!(dropped.get("peer").is_none() && dropped["raw"] == "***", "{dropped}");
+    assert_eq!(letter_after(r"{type: redact, fields: peer, pattern: '\d+$'}", from_peer())["peer"], "192.0.2.***");
+    assert_eq!(letter_after(r"{type: redact, pattern: '192\S+'}", from_peer())["peer"], "***");
+}
+
+#[test]
+fn a_parsed_dead_letter_is_masked_as_text_too() {
+    let (task, own) = (processors("{type: drop_fields, fields: pw}"), processors("{type: kv}"));
+    let pipeline = Pipeline::for_dead_letters(&task, None, &own, ambient()).unwrap();
+    assert_eq!(kept(&pipeline, &block(&["pw=secret"]).with_letters(vec![letter(None, "refused")]), text), [b"pw=***"]);
 }
 
 #[test]

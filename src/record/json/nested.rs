@@ -1,22 +1,23 @@
 //! Reaching into objects and arrays that are kept as text. The text is known to be valid and of bounded depth.
+//!
+//! All levels share one scanner and one output: with one each, a deep record would cost its size times its depth.
 
 use bumpalo::Bump;
-use bumpalo::collections::String as ArenaString;
+use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};
 
 use super::escape;
 use super::scan::Scanner;
 use crate::record::value::unescape_in;
 use crate::record::{Field, FieldPath, Key, Spelling, Value};
 
-/// A member of an object, or an element of an array.
+/// A member of an object, or an element of an array, whose value is yet to be read.
 struct Member<'a> {
     /// Elements have none.
     name: Option<&'a str>,
     index: usize,
-    /// The text of the key and colon, and of the value.
+    /// The text of the key and colon.
     key_text: &'a str,
-    value_text: &'a str,
-    field: Field<'a>,
+    is_nested: bool,
 }
 
 /// How a path relates to a member.
@@ -25,147 +26,202 @@ enum Reach<'p> {
     Inside(&'p str),
 }
 
-fn members<'a>(json: &'a str, arena: &'a Bump) -> impl Iterator<Item = Member<'a>> {
-    let mut scanner = Scanner::new(json);
-    let object = scanner.token() == Some(b'{');
-    (0..).map_while(move |index| {
-        // Steps over the opening bracket or a comma. After the closing bracket there is no token.
-        scanner.token()?;
-        scanner.at += 1;
-        scanner.token()?;
-        let start = scanner.at;
-        let name = match object.then(|| scanner.key()).transpose().ok()? {
-            Some((name, Spelling::Escaped)) => Some(unescape_in(name, arena)),
-            key => key.map(|(name, _)| name),
-        };
-        scanner.token()?;
-        let middle = scanner.at;
-        let (value, spelling) = scanner.value().ok()?;
-        let field = Field { key: Key::REMOVED, spelling, value };
-        Some(Member { name, index, key_text: &json[start..middle], value_text: &json[middle..scanner.at], field })
-    })
-}
-
 impl Member<'_> {
     fn reach<'p>(&self, path: &'p str) -> Option<Reach<'p>> {
         let mut index = itoa::Buffer::new();
         match path.strip_prefix(self.name.unwrap_or_else(|| index.format(self.index)))? {
             "" => Some(Reach::Itself),
-            rest => rest.strip_prefix('.').map(Reach::Inside),
+            rest => rest.strip_prefix('.').filter(|_| self.is_nested).map(Reach::Inside),
         }
     }
 
     /// A path that meets an array without giving an index goes on in every element.
     fn reach_all<'p>(&self, path: &'p str) -> Option<Reach<'p>> {
-        let indexed = path.split('.').next().is_some_and(|first| first.parse::<usize>().is_ok());
-        if self.name.is_some() || indexed { self.reach(path) } else { Some(Reach::Inside(path)) }
+        let is_indexed = || path.split('.').next().is_some_and(|first| first.parse::<usize>().is_ok());
+        if self.name.is_some() || is_indexed() {
+            self.reach(path)
+        } else {
+            self.is_nested.then_some(Reach::Inside(path))
+        }
+    }
+}
+
+struct Walker<'a> {
+    scanner: Scanner<'a>,
+    arena: &'a Bump,
+}
+
+impl<'a> Walker<'a> {
+    fn new(json: &'a str, arena: &'a Bump) -> Self {
+        Self { scanner: Scanner::new(json), arena }
+    }
+
+    /// Steps into the object or array that is next, and tells whether it is an object.
+    fn enter(&mut self) -> bool {
+        let is_object = self.scanner.token() == Some(b'{');
+        self.scanner.at += 1;
+        is_object
+    }
+
+    /// Steps to the value of the next member, or else over the closing bracket.
+    #[inline]
+    fn member(&mut self, in_object: bool, index: usize) -> Option<Member<'a>> {
+        let scanner = &mut self.scanner;
+        if scanner.eat(if in_object { b'}' } else { b']' }) {
+            return None;
+        }
+        scanner.eat(b',');
+        scanner.token()?;
+        let start = scanner.at;
+        let name = match in_object.then(|| scanner.key()).transpose().ok()? {
+            Some((name, Spelling::Escaped)) => Some(unescape_in(name, self.arena)),
+            key => key.map(|(name, _)| name),
+        };
+        let is_nested = matches!(scanner.token()?, b'{' | b'[');
+        Some(Member { name, index, key_text: &scanner.text[start..scanner.at], is_nested })
+    }
+
+    /// Reads a member's value, and gives its text too.
+    #[inline]
+    fn value(&mut self) -> Option<(Field<'a>, &'a str)> {
+        let start = self.scanner.at;
+        let (value, spelling) = self.scanner.value().ok()?;
+        Some((Field { key: Key::REMOVED, spelling, value }, &self.scanner.text[start..self.scanner.at]))
+    }
+
+    fn find(&mut self, path: &str) -> Option<Field<'a>> {
+        let (in_object, mut index, mut found) = (self.enter(), 0, None);
+        while let Some(member) = self.member(in_object, index) {
+            match member.reach(path) {
+                Some(Reach::Itself) => found = Some(self.value()?.0),
+                Some(Reach::Inside(rest)) => found = self.find(rest).or(found),
+                None => _ = self.value()?,
+            }
+            index += 1;
+        }
+        found
     }
 }
 
 /// The value at `path`. Of duplicate keys, the last counts.
 pub(crate) fn find<'a>(json: &'a str, path: &str, arena: &'a Bump) -> Option<Value<'a>> {
-    let reached = |member: Member<'a>| match member.reach(path)? {
-        Reach::Itself => Some(member.field.value(arena)),
-        Reach::Inside(rest) => find(member.field.nested()?, rest, arena),
-    };
-    members(json, arena).filter_map(reached).last()
-}
-
-/// `json` with each value at `path` replaced by what `change` makes of it; `None` removes it.
-pub(crate) fn edit<'a>(
-    json: &'a str,
-    path: &str,
-    arena: &'a Bump,
-    change: &mut dyn FnMut(Value<'a>) -> Option<Value<'a>>,
-) -> &'a str {
-    rebuild(json, path, arena, |member, path| match member.reach_all(path) {
-        Some(Reach::Itself) => change(member.field.value(arena)).map_or(Fate::Goes, Fate::Becomes),
-        Some(Reach::Inside(rest)) if member.field.nested().is_some() => Fate::Opens(rest),
-        _ => Fate::Stays,
-    })
-}
-
-/// `json` with each string, number and constant in it, at any depth, replaced by what `change` makes of it.
-pub(crate) fn edit_leaves<'a>(
-    json: &'a str,
-    arena: &'a Bump,
-    change: &mut dyn FnMut(Value<'a>) -> Value<'a>,
-) -> &'a str {
-    rebuild(json, "", arena, |member, _| match member.field.value(arena) {
-        Value::Json(_) => Fate::Opens(""),
-        old => Some(change(old)).filter(|new| *new != old).map_or(Fate::Stays, Fate::Becomes),
-    })
-}
-
-/// `json` with only what `paths` name. `prefix` is the part of a path that led here, with its dot.
-pub(crate) fn select<'a, 'p>(json: &'a str, prefix: &'p str, paths: &'p [FieldPath], arena: &'a Bump) -> &'a str {
-    rebuild(json, prefix, arena, |member, prefix| {
-        let mut fate = Fate::Goes;
-        for path in paths.iter().map(FieldPath::as_str) {
-            match path.strip_prefix(prefix).and_then(|rest| member.reach_all(rest)) {
-                Some(Reach::Itself) => return Fate::Stays,
-                Some(Reach::Inside(rest)) if member.field.nested().is_some() => {
-                    fate = Fate::Opens(&path[..path.len() - rest.len()]);
-                }
-                _ => {}
-            }
-        }
-        fate
-    })
+    Walker::new(json, arena).find(path).map(|field| field.value(arena))
 }
 
 pub(crate) fn elements<'a>(array: &'a str, arena: &'a Bump) -> impl Iterator<Item = Value<'a>> {
-    members(array, arena).map(|member| member.field.value(arena))
+    let mut walker = Walker::new(array, arena);
+    walker.enter();
+    (0..).map_while(move |index| {
+        walker.member(false, index)?;
+        Some(walker.value()?.0.value(arena))
+    })
 }
 
-enum Fate<'a, 'p> {
-    Stays,
-    Becomes(Value<'a>),
-    Goes,
-    /// Its own members are decided on, each with this piece of a path.
-    Opens(&'p str),
+/// What a value is to become; `None` removes it. One that stays the same keeps its spelling.
+type Change<'c, 'a> = &'c mut dyn FnMut(Value<'a>) -> Option<Value<'a>>;
+
+/// `json` with each value at `path` changed.
+pub(crate) fn edit<'a>(json: &'a str, path: &str, arena: &'a Bump, change: Change<'_, 'a>) -> &'a str {
+    rebuild(json, arena, change, path, |member, path| match member.reach_all(path) {
+        Some(Reach::Itself) => Fate::Changes,
+        Some(Reach::Inside(rest)) => Fate::Opens(rest),
+        None => Fate::Stays,
+    })
 }
 
-/// All levels write to one string: with one each, a deep record would take its size times its depth.
-fn rebuild<'a, 'p>(
-    json: &'a str,
-    path: &'p str,
-    arena: &'a Bump,
-    mut decide: impl FnMut(&Member<'a>, &'p str) -> Fate<'a, 'p>,
-) -> &'a str {
-    let mut out = ArenaString::with_capacity_in(json.len(), arena);
-    rebuild_level(json, path, &mut decide, &mut out);
-    out.into_bump_str()
+/// `json` with each string, number and constant in it changed, at any depth.
+pub(crate) fn edit_leaves<'a>(json: &'a str, arena: &'a Bump, change: Change<'_, 'a>) -> &'a str {
+    rebuild(json, arena, change, (), |member, ()| if member.is_nested { Fate::Opens(()) } else { Fate::Changes })
 }
 
-fn rebuild_level<'a, 'p>(
-    json: &'a str,
-    path: &'p str,
-    decide: &mut impl FnMut(&Member<'a>, &'p str) -> Fate<'a, 'p>,
-    out: &mut ArenaString<'a>,
-) {
-    let arena = out.bump();
-    out.push_str(&json[..1]);
-    let start = out.len();
-    for member in members(json, arena) {
-        let fate = decide(&member, path);
-        if !matches!(fate, Fate::Goes) {
-            out.push_str(if out.len() > start { "," } else { "" });
-            out.push_str(member.key_text);
-        }
-        match fate {
-            Fate::Stays => out.push_str(member.value_text),
-            Fate::Becomes(value @ (Value::Text(_) | Value::Bytes(_) | Value::Time(_))) => {
-                out.push('"');
-                escape(value.to_text(arena), |piece| out.push_str(piece));
-                out.push('"');
+/// `json`, the value of the field `name`, with only what `paths` name.
+pub(crate) fn select<'a>(json: &'a str, name: &str, paths: &[FieldPath], arena: &'a Bump) -> &'a str {
+    // What is left of the paths at each open level, one level after another.
+    let inside = paths.iter().filter_map(|path| path.as_str().strip_prefix(name)?.strip_prefix('.'));
+    let mut rests = ArenaVec::from_iter_in(inside, arena);
+    rebuild(json, arena, &mut Some, (0, rests.len()), |member, (start, end)| {
+        rests.truncate(end);
+        for at in start..end {
+            match member.reach_all(rests[at]) {
+                Some(Reach::Itself) => return Fate::Stays,
+                Some(Reach::Inside(rest)) => rests.push(rest),
+                None => {}
             }
-            Fate::Becomes(value) => out.push_str(value.to_text(arena)),
-            Fate::Goes => {}
-            Fate::Opens(path) => rebuild_level(member.value_text, path, decide, out),
         }
+        if rests.len() > end { Fate::Opens((end, rests.len())) } else { Fate::Goes }
+    })
+}
+
+enum Fate<P> {
+    Stays,
+    Changes,
+    Goes,
+    /// Its own members are decided on, each with this.
+    Opens(P),
+}
+
+fn rebuild<'a, P: Copy>(
+    json: &'a str,
+    arena: &'a Bump,
+    change: Change<'_, 'a>,
+    place: P,
+    mut decide: impl FnMut(&Member<'a>, P) -> Fate<P>,
+) -> &'a str {
+    let out = ArenaString::with_capacity_in(json.len(), arena);
+    let mut rebuild = Rebuild { walker: Walker::new(json, arena), change, out };
+    rebuild.level(place, &mut decide);
+    rebuild.out.into_bump_str()
+}
+
+struct Rebuild<'c, 'a> {
+    walker: Walker<'a>,
+    change: Change<'c, 'a>,
+    out: ArenaString<'a>,
+}
+
+impl<'a> Rebuild<'_, 'a> {
+    fn level<P: Copy>(&mut self, place: P, decide: &mut impl FnMut(&Member<'a>, P) -> Fate<P>) {
+        let (in_object, mut index) = (self.walker.enter(), 0);
+        self.out.push(if in_object { '{' } else { '[' });
+        let start = self.out.len();
+        while let Some(member) = self.walker.member(in_object, index) {
+            let before = self.out.len();
+            if before > start {
+                self.out.push(',');
+            }
+            self.out.push_str(member.key_text);
+            match decide(&member, place) {
+                Fate::Opens(inner) => self.level(inner, decide),
+                fate if self.value(&fate).is_none() => self.out.truncate(before),
+                _ => {}
+            }
+            index += 1;
+        }
+        self.out.push(if in_object { '}' } else { ']' });
     }
-    out.push_str(&json[json.len() - 1..]);
+
+    /// Writes the value that is next, or gives `None` if it goes.
+    fn value<P>(&mut self, fate: &Fate<P>) -> Option<()> {
+        let (arena, (field, text)) = (self.walker.arena, self.walker.value()?);
+        let new = match fate {
+            Fate::Goes => return None,
+            Fate::Changes => {
+                let old = field.value(arena);
+                Some((self.change)(old)?).filter(|new| *new != old)
+            }
+            Fate::Stays | Fate::Opens(_) => None,
+        };
+        match new {
+            None => self.out.push_str(text),
+            Some(value @ (Value::Text(_) | Value::Bytes(_) | Value::Time(_))) => {
+                self.out.push('"');
+                escape(value.to_text(arena), |piece| self.out.push_str(piece));
+                self.out.push('"');
+            }
+            Some(value) => self.out.push_str(value.to_text(arena)),
+        }
+        Some(())
+    }
 }
 
 /// Valid JSON has line breaks only between tokens, so they go, along with the indentation.

@@ -18,7 +18,7 @@ use shipq_storage::{Block, Origin};
 
 use super::listener::{self, Listener, NotListening};
 use super::{Build, Context, EachBlock, Source};
-use crate::config::{Interval, LocalPath, Secret, Size};
+use crate::config::{Interval, LocalPath, Secret, Size, listen_address};
 use crate::tls::ServerTls;
 
 /// Receives NDJSON, JSON arrays or plain lines at `/`, and OTLP logs at `/v1/logs`.
@@ -69,10 +69,10 @@ impl TryFrom<String> for Address {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let (scheme, rest) = text.split_once("://").unwrap_or(("http", &text));
-        let socket = listener::parse_address(rest).filter(|_| matches!(scheme, "http" | "https" | "tcp"));
-        let socket = socket.ok_or("expected an address and port, such as 127.0.0.1:4318")?;
-        Ok(Self { socket, https: scheme == "https" })
+        let address = listen_address(&text, &[("http", false), ("https", true), ("tcp", false)]);
+        address
+            .map(|(https, socket)| Self { socket, https })
+            .ok_or("expected an address and port, such as 127.0.0.1:4318")
     }
 }
 

@@ -17,7 +17,7 @@ use self::framing::{Ending, Framer, Framing};
 use self::sink::Sink;
 use super::listener::{self, Listener, NotListening, Tally};
 use super::{Build, Context, EachBlock, Source};
-use crate::config::{Interval, Size};
+use crate::config::{Interval, Size, listen_address};
 use crate::record::decode::syslog::{Protocol, ZONE_FIELD};
 use crate::record::{Format, OnError};
 use crate::time::Zone;
@@ -83,15 +83,9 @@ impl TryFrom<String> for Address {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        const EXPECTED: &str = "expected tcp://HOST:PORT or udp://HOST:PORT, such as tcp://127.0.0.1:9999";
-        let (scheme, rest) = text.split_once("://").unwrap_or(("tcp", &text));
-        let transport = match &*scheme.to_ascii_lowercase() {
-            "tcp" => Transport::Tcp,
-            "tls" => Transport::Tls,
-            "udp" => Transport::Udp,
-            _ => return Err(EXPECTED),
-        };
-        Ok(Self { transport, socket: listener::parse_address(rest).ok_or(EXPECTED)? })
+        let schemes = [("tcp", Transport::Tcp), ("tls", Transport::Tls), ("udp", Transport::Udp)];
+        let address = listen_address(&text, &schemes).map(|(transport, socket)| Self { transport, socket });
+        address.ok_or("expected tcp://HOST:PORT or udp://HOST:PORT, such as tcp://127.0.0.1:9999")
     }
 }
 

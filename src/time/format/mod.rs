@@ -10,7 +10,7 @@ use anyhow::anyhow;
 use super::civil::{SECOND_US, in_range};
 use super::cursor::Cursor;
 use super::{Zone, iso};
-use crate::string_type::string_type;
+use crate::string_type::{brief, string_type};
 
 #[derive(Clone)]
 pub struct TimeFormat {
@@ -118,7 +118,9 @@ impl FromStr for TimeFormat {
             "unix_ms" => Syntax::Epoch(1_000_000),
             "unix_us" => Syntax::Epoch(1000),
             "unix_ns" => Syntax::Epoch(1),
-            _ => Syntax::Items(compile::compile(text).map_err(|cause| anyhow!("bad time format `{text}`: {cause}"))?),
+            _ => Syntax::Items(
+                compile::compile(text).map_err(|cause| anyhow!("bad time format `{}`: {cause}", brief(text)))?,
+            ),
         };
         Ok(Self { text: text.to_owned(), syntax })
     }
