@@ -173,6 +173,7 @@ impl Source for Config {
         let streams =
             self.reads_streams().then(|| Streams::new(self.files.reading(cx.once), &state, started)).transpose()?;
         let mut containers = Containers::new(catalog, streams, self.files.clone(), cx);
-        file::follow(&self.outer_options(), containers.rules(), &state, containers, cx)
+        let rules = containers.rules();
+        file::follow(file::linux::disk_for(&rules), &self.outer_options(), rules, &state, containers, cx)
     }
 }

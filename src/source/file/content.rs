@@ -1,44 +1,66 @@
-//! What a file says, whether it is stored plain or as gzip. Offsets count the plain bytes.
+//! What a file says, whether it is stored plain or compressed. Offsets count the plain bytes.
 
 use std::io;
 
+use async_compression::codecs::{BzDecoder, DecodeV2, ZstdDecoder};
+use async_compression::core::util::{PartialBuffer, WriteBuffer};
 use flate2::{Decompress, FlushDecompress, Status};
 
 use super::disk::Handle;
 use super::identity::{Bytes, HEAD_BYTES};
 
-pub const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+/// A way of storing that can be decoded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Packing {
+    Gzip,
+    Zstd,
+    Bzip2,
+}
+
+impl Packing {
+    /// That of a file that starts with `head`.
+    pub fn of(head: &[u8]) -> Option<Self> {
+        match head {
+            [0x1f] | [0x1f, 0x8b, ..] => Some(Self::Gzip),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => Some(Self::Zstd),
+            [b'B', b'Z', b'h', _, b'1', b'A', b'Y', b'&', ..] | [b'B', b'Z', b'h', _, 0x17, b'r', b'E', b'8', ..] => {
+                Some(Self::Bzip2)
+            }
+            _ => None,
+        }
+    }
+}
 
 pub struct Content {
     handle: Box<dyn Handle>,
-    gzip: bool,
+    compressed: bool,
     /// Made at the first read.
     inflater: Option<Box<Inflater>>,
 }
 
 impl Content {
-    pub fn new(handle: Box<dyn Handle>, gzip: bool) -> Self {
-        Self { handle, gzip, inflater: None }
+    pub fn new(handle: Box<dyn Handle>, compressed: bool) -> Self {
+        Self { handle, compressed, inflater: None }
     }
 
     pub fn handle(&self) -> &dyn Handle {
         &*self.handle
     }
 
-    pub fn is_gzip(&self) -> bool {
-        self.gzip
+    pub fn is_compressed(&self) -> bool {
+        self.compressed
     }
 
-    /// Why a read of gzip data that came up short did not reach the proper end.
+    /// Why a read of compressed data that came up short did not reach the proper end.
     pub fn flaw(&self) -> Option<&'static str> {
         match self.inflater.as_ref()?.place {
             Place::BetweenMembers => None,
-            Place::InMember => Some("the gzip data is cut short"),
-            Place::Damaged => Some("the gzip data is damaged"),
+            Place::InMember => Some("the compressed data is cut short"),
+            Place::Damaged => Some("the compressed data is damaged"),
         }
     }
 
-    /// How much of a gzip file has been decoded.
+    /// How much of a compressed file has been decoded.
     pub fn stored_bytes_read(&self) -> u64 {
         self.inflater.as_ref().map_or(0, |inflater| inflater.input_offset)
     }
@@ -51,7 +73,7 @@ impl Content {
 
 impl Bytes for Content {
     fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        if !self.gzip {
+        if !self.compressed {
             return self.handle.read_at(offset, buffer);
         }
         self.inflater.take_if(|inflater| offset < inflater.output_offset);
@@ -59,7 +81,7 @@ impl Bytes for Content {
     }
 
     fn length(&mut self) -> io::Result<u64> {
-        if !self.gzip {
+        if !self.compressed {
             return Ok(self.handle.stat()?.size);
         }
         let inflater = self.inflater.get_or_insert_default();
@@ -75,9 +97,11 @@ enum Place {
     Damaged,
 }
 
-/// A gzip decoder that goes on when the file grows, and lets a reader step back a little.
+/// A decoder that goes on when the file grows, and lets a reader step back a little.
 struct Inflater {
-    decoder: Decompress,
+    /// Known once the first bytes are read.
+    packing: Option<Packing>,
+    decoder: Option<Decoder>,
     place: Place,
     input: Vec<u8>,
     input_offset: u64,
@@ -88,7 +112,8 @@ struct Inflater {
 impl Default for Inflater {
     fn default() -> Self {
         Self {
-            decoder: Decompress::new_gzip(15),
+            packing: None,
+            decoder: None,
             place: Place::BetweenMembers,
             input: vec![0; 32 << 10],
             input_offset: 0,
@@ -134,27 +159,60 @@ impl Inflater {
                 self.input_offset += count as u64;
                 return Ok(count > 0);
             }
-            self.decoder = Decompress::new_gzip(15);
-            self.place = Place::InMember;
+            self.packing = self.packing.or(Packing::of(input));
+            (self.decoder, self.place) = (self.packing.map(Decoder::new), Place::InMember);
         }
-        let (taken_before, kept) = (self.decoder.total_in(), self.output.len());
-        match self.decoder.decompress_vec(input, &mut self.output, FlushDecompress::None) {
-            Ok(Status::StreamEnd) => self.place = Place::BetweenMembers,
-            Ok(Status::Ok | Status::BufError) => {}
-            Err(_) => self.place = Place::Damaged,
-        }
-        let taken = self.decoder.total_in() - taken_before;
-        self.input_offset += taken;
+        let kept = self.output.len();
+        let step = self.decoder.as_mut().map(|decoder| decoder.decode(input, &mut self.output));
+        let (taken, place) = step.unwrap_or((0, Place::Damaged));
+        (self.input_offset, self.place) = (self.input_offset + taken, place);
         Ok(taken > 0 || self.output.len() > kept)
+    }
+}
+
+/// For one member, or frame.
+enum Decoder {
+    /// Unlike the general one, it gives what precedes damage.
+    Gzip(Decompress),
+    Other(Box<dyn DecodeV2 + Send>),
+}
+
+impl Decoder {
+    fn new(packing: Packing) -> Self {
+        match packing {
+            Packing::Gzip => Self::Gzip(Decompress::new_gzip(15)),
+            Packing::Zstd => Self::Other(Box::new(ZstdDecoder::new())),
+            Packing::Bzip2 => Self::Other(Box::new(BzDecoder::new())),
+        }
+    }
+
+    /// Adds to `output` within its capacity. Returns how much input was taken, and where that leads.
+    fn decode(&mut self, input: &[u8], output: &mut Vec<u8>) -> (u64, Place) {
+        let (taken, has_ended) = match self {
+            Self::Gzip(decoder) => {
+                let (before, status) =
+                    (decoder.total_in(), decoder.decompress_vec(input, output, FlushDecompress::None));
+                (decoder.total_in() - before, status.ok().map(|status| status == Status::StreamEnd))
+            }
+            Self::Other(decoder) => {
+                let kept = output.len();
+                output.resize(output.capacity(), 0);
+                let (mut input, mut room) =
+                    (PartialBuffer::new(input), WriteBuffer::new_initialized(&mut output[kept..]));
+                let has_ended = decoder.decode(&mut input, &mut room).ok();
+                let written = room.written_len();
+                output.truncate(kept + written);
+                (input.written_len() as u64, has_ended)
+            }
+        };
+        (taken, has_ended.map_or(Place::Damaged, |ended| if ended { Place::BetweenMembers } else { Place::InMember }))
     }
 }
 
 /// The name of a format that starts like `head` and holds no lines that could be read.
 pub fn unreadable_format(head: &[u8]) -> Option<&'static str> {
     match head {
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Some("zstd"),
         [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Some("xz"),
-        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', b'&', ..] => Some("bzip2"),
         [0x04, 0x22, 0x4d, 0x18, ..] => Some("lz4"),
         [b'P', b'K', 3, 4, ..] => Some("zip"),
         [b'P', b'A', b'R', b'1', 0x15, ..] => Some("Parquet"),
@@ -178,18 +236,30 @@ pub mod tests {
         (0..100_000).flat_map(|number| format!("{number}\n").into_bytes()).collect()
     }
 
+    pub fn zstd(plain: &[u8]) -> Vec<u8> {
+        ::zstd::encode_all(plain, 1).unwrap()
+    }
+
+    pub fn bzip2(plain: &[u8]) -> Vec<u8> {
+        let (mut encoder, mut stored) = (async_compression::tokio::bufread::BzEncoder::new(plain), Vec::new());
+        crate::stop::runtime().block_on(tokio::io::copy(&mut encoder, &mut stored)).unwrap();
+        stored
+    }
+
     #[test]
-    fn gzip_reads_like_the_plain_bytes_at_any_offset() {
+    fn compressed_data_reads_like_the_plain_bytes_at_any_offset() {
         let plain = numbers();
-        let stored = [gzip(&plain[..1000]), gzip(b""), gzip(&plain[1000..]), vec![0; 9]].concat();
-        let mut content = Content::new(Box::new(stored), true);
-        for offset in [0, 990, 500_000, 499_000, 3, plain.len() - 10] {
-            let mut buffer = [0; 50];
-            let count = content.read_at(offset as u64, &mut buffer).unwrap();
-            assert_eq!(&buffer[..count], &plain[offset..plain.len().min(offset + 50)]);
+        for pack in [gzip, zstd, bzip2] {
+            let stored = [pack(b""), pack(&plain[..1000]), pack(b""), pack(&plain[1000..]), vec![0; 9]].concat();
+            let mut content = Content::new(Box::new(stored), true);
+            for offset in [0, 990, 500_000, 499_000, 3, plain.len() - 10] {
+                let mut buffer = [0; 50];
+                let count = content.read_at(offset as u64, &mut buffer).unwrap();
+                assert_eq!(&buffer[..count], &plain[offset..plain.len().min(offset + 50)]);
+            }
+            assert_eq!(content.length().unwrap(), plain.len() as u64);
+            assert_eq!(content.flaw(), None);
         }
-        assert_eq!(content.length().unwrap(), plain.len() as u64);
-        assert_eq!(content.flaw(), None);
     }
 
     #[test]
@@ -197,10 +267,10 @@ pub mod tests {
         let stored = gzip(&numbers());
         let mut short = Content::new(Box::new(stored[..stored.len() / 2].to_vec()), true);
         assert!(short.length().unwrap() > 0);
-        assert_eq!(short.flaw(), Some("the gzip data is cut short"));
+        assert_eq!(short.flaw(), Some("the compressed data is cut short"));
 
         let mut damaged = Content::new(Box::new([&stored[..], b"not gzip"].concat()), true);
         assert_eq!(damaged.length().unwrap(), numbers().len() as u64);
-        assert_eq!(damaged.flaw(), Some("the gzip data is damaged"));
+        assert_eq!(damaged.flaw(), Some("the compressed data is damaged"));
     }
 }

@@ -92,6 +92,11 @@ pub trait Disk: Send + Sync {
 
     /// Opens a regular file, and refuses anything else without blocking.
     fn open(&self, path: &Path) -> io::Result<Box<dyn Handle>>;
+
+    /// The wall time at which the host last started.
+    fn booted(&self) -> Micros {
+        Now::read().wall - rustix::system::sysinfo().uptime as Micros * SECOND
+    }
 }
 
 pub trait Handle: Send {

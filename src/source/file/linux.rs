@@ -17,7 +17,7 @@ pub fn disk_for(rules: &Rules) -> Arc<dyn Disk> {
     if rules.policy.confined { Arc::new(Confined) } else { Arc::new(Linux) }
 }
 
-struct Linux;
+pub struct Linux;
 
 impl Disk for Linux {
     fn list(&self, folder: &Path) -> io::Result<Vec<Child>> {
@@ -41,8 +41,13 @@ impl Disk for Linux {
     }
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn Handle>> {
-        regular(File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?)
+        Ok(Box::new(open_regular(path)?))
     }
+}
+
+/// Refuses anything but a regular file, without blocking.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    regular(File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?)
 }
 
 /// For folders that a container writes, where a link could be made to lead to any file of the host.
@@ -76,12 +81,12 @@ impl Disk for Confined {
     }
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn Handle>> {
-        regular(Self::open_without_links(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?)
+        Ok(Box::new(regular(Self::open_without_links(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?)?))
     }
 }
 
-fn regular(file: File) -> io::Result<Box<dyn Handle>> {
-    if file.metadata()?.is_file() { Ok(Box::new(file)) } else { Err(io::Error::other("it is not a regular file")) }
+fn regular(file: File) -> io::Result<File> {
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
 }
 
 impl Handle for File {

@@ -9,8 +9,8 @@ mod content;
 pub(super) mod disk;
 pub(super) mod frame;
 mod identity;
-mod linux;
-mod notice;
+pub(super) mod linux;
+pub(super) mod notice;
 pub(super) mod read;
 mod run;
 mod sample;
@@ -18,12 +18,14 @@ mod schedule;
 pub(super) mod scope;
 pub(super) mod select;
 mod status;
-mod tailer;
+pub(super) mod tailer;
 #[cfg(test)]
 mod tests;
 pub(super) mod track;
-mod watch;
+pub(super) mod watch;
 mod whole;
+
+use std::sync::Arc;
 
 use anyhow::Result;
 pub use config::{Config, Options};
@@ -54,18 +56,19 @@ impl Source for Config {
         let origin = |file: &Checkpoint| {
             cx.intake.origin(options.format(), [("_path".into(), file.name.to_string_lossy().into())])
         };
-        follow(options, options.rules(&cx.own_folders), &cx.intake.state()?, origin, cx)
+        follow(Arc::new(linux::Linux), options, options.rules(&cx.own_folders), &cx.intake.state()?, origin, cx)
     }
 }
 
 /// Runs a source of files.
 pub(super) fn follow(
+    disk: Arc<dyn disk::Disk>,
     options: &Options,
     rules: Rules,
     state: &State,
     scope: impl scope::Scope,
     cx: &Context,
 ) -> Result<()> {
-    let tracker = Tracker::new(linux::disk_for(&rules), rules, options.max_open(), state)?;
+    let tracker = Tracker::new(disk, rules, options.max_open(), state)?;
     run::run(Tailer::new(tracker, options.reading(cx.once), scope), cx)
 }

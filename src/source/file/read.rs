@@ -129,7 +129,7 @@ impl Turn<'_> {
         let stop = pause.map_or(Stop::More, |pause| pause.stop(self.reading, &cursor, self.now));
         let flaw = pause
             .filter(|pause| pause.idle >= LINGER || stop == Stop::Finished || self.reading.once)
-            .and_then(|pause| pause.gzip_flaw);
+            .and_then(|pause| pause.decoding_flaw);
         if let (Some(flaw), Stop::Finished, Some(last)) = (flaw, stop, self.records.spans.last())
             && last.range().end == bytes.len()
             && self.records.flaws.last().is_none_or(|&(index, _)| index + 1 < self.records.spans.len())
@@ -167,10 +167,10 @@ impl Turn<'_> {
         let count = content.read_at(position - overlap, buffer)?;
         let stat = content.handle().stat()?;
         // Checked after the read, so that nothing read across a truncation counts.
-        if count < overlap as usize || (!content.is_gzip() && !trail.saved.fingerprint.ends_in(content)?) {
+        if count < overlap as usize || (!content.is_compressed() && !trail.saved.fingerprint.ends_in(content)?) {
             return Ok(None);
         }
-        if !content.is_gzip() {
+        if !content.is_compressed() {
             trail.note(stat);
         }
         trail.saved.fingerprint.extend(position - overlap, &buffer[..count]);
@@ -189,18 +189,18 @@ impl Turn<'_> {
             idle = idle.max(self.now.wall - trail.saved.modified);
         }
         let left_behind = trail.rotated || trail.held || self.superseded;
-        let (gzip, gzip_flaw) = (content.is_gzip(), content.flaw());
-        let asks = !gzip && (left_behind || self.reading.once);
+        let (compressed, decoding_flaw) = (content.is_compressed(), content.flaw());
+        let asks = !compressed && (left_behind || self.reading.once);
         let has_writer = if asks { content.handle().has_writer() } else { None };
         // The writer may have added its last bytes just before it closed the file.
-        if asks || gzip {
+        if asks || compressed {
             let stat = content.handle().stat()?;
-            if stat.size > if gzip { trail.saved.size } else { position } {
+            if stat.size > if compressed { trail.saved.size } else { position } {
                 trail.note(stat);
                 return Ok(None);
             }
         }
-        Ok(Some(Pause { idle, left_behind, held: trail.held, has_writer, gzip, gzip_flaw }))
+        Ok(Some(Pause { idle, left_behind, held: trail.held, has_writer, compressed, decoding_flaw }))
     }
 }
 
@@ -210,8 +210,11 @@ fn settle(trail: &mut Trail, cursor: Cursor, stop: Stop) {
     let consumed = cursor.position - cursor.carry.len() as u64;
     if consumed >= saved.offset {
         (saved.offset, saved.resume) = (consumed, cursor.framer.resume);
+        if saved.resume == Resume::RecordStart && !saved.compressed {
+            saved.marks.note(consumed, &saved.fingerprint);
+        }
     }
-    if saved.gzip && stop == Stop::Finished {
+    if saved.compressed && stop == Stop::Finished {
         saved.drained_at = Some(saved.size);
         saved.damaged = trail.content.as_ref().is_some_and(|content| content.flaw().is_some());
         (trail.content, trail.cursor) = (None, None);
@@ -243,14 +246,14 @@ struct Pause {
     left_behind: bool,
     held: bool,
     has_writer: Option<bool>,
-    gzip: bool,
-    gzip_flaw: Option<&'static str>,
+    compressed: bool,
+    decoding_flaw: Option<&'static str>,
 }
 
 impl Pause {
     fn is_final(self, reading: &Reading) -> bool {
-        match (self.gzip, self.has_writer) {
-            (true, _) => self.gzip_flaw.is_none() || self.idle >= reading.partial_line_timeout,
+        match (self.compressed, self.has_writer) {
+            (true, _) => self.decoding_flaw.is_none() || self.idle >= reading.partial_line_timeout,
             (false, Some(has_writer)) => !has_writer,
             (false, None) => self.left_behind && self.idle >= LINGER,
         }
@@ -270,11 +273,11 @@ impl Pause {
         if self.is_final(reading) {
             return Stop::Finished;
         }
-        let is_open = !cursor.carry.is_empty() || self.gzip;
+        let is_open = !cursor.carry.is_empty() || self.compressed;
         let timeouts = [
             cursor.framer.has_open_record().then_some(reading.flush_after),
             is_open.then_some(reading.partial_line_timeout),
-            self.gzip.then_some(LINGER),
+            self.compressed.then_some(LINGER),
         ];
         let waits = timeouts.into_iter().flatten().map(|timeout| timeout - self.idle).filter(|&wait| wait > 0);
         // Nothing announces a change to a deleted file, or that a writer elsewhere has closed one.

@@ -3,8 +3,6 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 
 use super::disk::{Micros, Now, SECOND};
 use super::notice::{Notice, Trouble};
@@ -154,14 +152,11 @@ impl<S: Scope> Run<'_, S> {
 
     /// Reads, unless the last batch is still waiting, and appends. Returns how many files had a turn.
     fn ship(&mut self) -> Result<usize> {
-        let (intake, now) = (&self.cx.intake, Now::read());
+        let (Context { intake, .. }, now) = (self.cx, Now::read());
         let turns = if self.held_back { 0 } else { self.tailer.read(now, intake.block_bytes()) };
-        let updates = self.tailer.updates();
-        if !updates.is_empty() || !self.tailer.batch.is_empty() {
-            self.held_back = intake.try_append(&self.tailer.batch.blocks(now.wall), &updates)?.is_none();
-        }
-        if !self.held_back {
-            self.tailer.appended();
+        // A position alone can wait. A container's holds its unfinished record, which each piece would store again.
+        if !self.tailer.batch.is_empty() || !self.tailer.has_turns_left() || self.held_back {
+            self.append(now)?;
         }
         if now.steady - self.gauged >= 100 * MILLISECOND || self.held_back || !self.tailer.has_turns_left() {
             self.gauged = now.steady;
@@ -174,16 +169,22 @@ impl<S: Scope> Run<'_, S> {
         Ok(turns)
     }
 
+    fn append(&mut self, now: Now) -> Result<()> {
+        let updates = self.tailer.updates();
+        if !updates.is_empty() || !self.tailer.batch.is_empty() {
+            self.held_back = self.cx.intake.try_append(&self.tailer.batch.blocks(now.wall), &updates)?.is_none();
+        }
+        if !self.held_back {
+            self.tailer.appended();
+        }
+        Ok(())
+    }
+
     /// Sleeps until a steady time, room in the queue, or, after a pause, a change in a watched folder.
     fn wait(&self, until: Micros, watch: Option<(&Watcher, Micros)>) -> Result<()> {
         let changed = async {
             let (watcher, pause) = watch?;
-            tokio::time::sleep(Duration::from_micros(pause as u64)).await;
-            // Registered only while waiting, or every write to a file would wake the runtime.
-            // SAFETY: the borrow keeps the descriptor open and the same for as long as it is registered.
-            let descriptor =
-                unsafe { AsyncFd::register_with_interest(watcher.descriptor()?, Interest::READABLE) }.ok()?;
-            descriptor.readable().await.ok().map(drop)
+            watcher.changed_after(Duration::from_micros(pause as u64)).await
         };
         self.cx.stop.block_on(async {
             tokio::select! {

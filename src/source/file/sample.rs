@@ -5,7 +5,7 @@ use shipq_storage::{Block, Origin};
 
 use super::Options;
 use super::batch::Batch;
-use super::content::{Content, GZIP_MAGIC};
+use super::content::{Content, Packing};
 use super::disk::Now;
 use super::frame::Records;
 use super::read::{Stop, Turn};
@@ -20,9 +20,9 @@ impl Options {
         mut each: impl FnMut(Block) -> Result<()>,
     ) -> Result<()> {
         let origin = Origin { format: self.format().code(), ..origin };
-        let gzip = self.compression != Compression::None && sample.starts_with(&GZIP_MAGIC);
-        let saved = Checkpoint { gzip, size: sample.len() as u64, ..Checkpoint::default() };
-        let mut trail = Trail { saved, content: Some(Content::new(Box::new(sample), gzip)), ..Trail::default() };
+        let compressed = self.compression != Compression::None && Packing::of(&sample).is_some();
+        let saved = Checkpoint { compressed, size: sample.len() as u64, ..Checkpoint::default() };
+        let mut trail = Trail { saved, content: Some(Content::new(Box::new(sample), compressed)), ..Trail::default() };
         let (reading, now) = (self.reading(true), Now::read());
         loop {
             let (mut batch, mut records) = (Batch::default(), Records::default());

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use super::disk::Micros;
-use super::identity::{natural_key, without_gz};
+use super::identity::{natural_key, plain_name};
 use super::track::{Order, Rules, Trail, TrailId, Trails};
 use crate::source::file::{HashMap, HashSet};
 
@@ -18,7 +18,7 @@ pub enum Class {
     Quick,
     Backlog,
     /// Read one at a time, since each needs a decoder and can't be closed half way.
-    Gzip,
+    Compressed,
 }
 
 #[derive(Default)]
@@ -76,14 +76,14 @@ impl Schedule {
                     .sort_by_cached_key(|&id| std::cmp::Reverse((trails.get(id).map(|trail| rank(trail, rules)), id)));
             }
             let &first = lane.trails.last()?;
-            if class == Class::Gzip || !trails.get(first).is_some_and(|trail| trail.saved.gzip) {
+            if class == Class::Compressed || !trails.get(first).is_some_and(|trail| trail.saved.compressed) {
                 return Some(Pick { lane: name, trail: first, has_followers: lane.trails.len() > 1 });
             }
-            self.classes[Class::Gzip as usize].push_back(name);
+            self.classes[Class::Compressed as usize].push_back(name);
         }
     }
 
-    pub fn finish(&mut self, pick: Pick, has_more: bool, gzip: bool) {
+    pub fn finish(&mut self, pick: Pick, has_more: bool, compressed: bool) {
         let Some(lane) = self.lanes.get_mut(&pick.lane) else { return };
         if !has_more {
             lane.trails.pop();
@@ -91,8 +91,8 @@ impl Schedule {
         }
         if lane.trails.is_empty() {
             self.lanes.remove(&pick.lane);
-        } else if has_more && gzip {
-            self.classes[Class::Gzip as usize].push_front(pick.lane);
+        } else if has_more && compressed {
+            self.classes[Class::Compressed as usize].push_front(pick.lane);
         } else {
             self.classes[Class::Backlog as usize].push_back(pick.lane);
         }
@@ -140,8 +140,8 @@ pub fn rank(trail: &Trail, rules: &Rules) -> impl Ord + use<> {
     let is_current = !trail.rotated && !trail.held && !trail.is_lost();
     let by_name = (rules.policy.order == Order::Name).then(|| {
         // Numbers count back in time, as in `app.log.2` and `app.log.1`, so such generations go by age.
-        let is_numbered = without_gz(&saved.path).extension().is_some_and(|extension| extension.len() <= 3)
-            && without_gz(&saved.path).with_extension("") == saved.family;
+        let is_numbered = plain_name(&saved.path).extension().is_some_and(|extension| extension.len() <= 3)
+            && plain_name(&saved.path).with_extension("") == saved.family;
         let name = if is_numbered { &saved.family } else { &saved.path };
         (rules.selection.is_live_file(name), natural_key(&saved.family), *name == saved.family, natural_key(name))
     });

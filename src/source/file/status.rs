@@ -30,7 +30,7 @@ pub enum FileState {
 pub struct FileStatus {
     pub path: PathBuf,
     pub state: FileState,
-    /// Of a gzip file, this counts decompressed bytes.
+    /// Of a compressed file, this counts decompressed bytes.
     pub offset: u64,
     pub size: u64,
 }

@@ -83,7 +83,7 @@ impl<S: Scope> Tailer<S> {
         while self.batch.bytes() < chunk_bytes && self.serve(Class::Quick, now, chunk_bytes) {
             turns += 1;
         }
-        let long = [Class::Backlog, Class::Gzip].into_iter().filter(|&class| self.serve(class, now, chunk_bytes));
+        let long = [Class::Backlog, Class::Compressed].into_iter().filter(|&class| self.serve(class, now, chunk_bytes));
         turns += long.count();
         let has_unread = |family: &Path| self.wants_scan || self.schedule.has_turns_for(family);
         self.scope_alarm = self.scope.expire(now, &has_unread, &mut self.batch);
@@ -132,8 +132,8 @@ impl<S: Scope> Tailer<S> {
         let trail = &mut self.tracker.trails[id];
         // With `--once`, what is written after reading began is for the next run.
         let is_past_goal =
-            self.reading.once && !trail.saved.gzip && trail.reached > *trail.goal.get_or_insert(trail.saved.size);
-        self.schedule.finish(pick, stop == Stop::More && !is_past_goal, trail.saved.gzip);
+            self.reading.once && !trail.saved.compressed && trail.reached > *trail.goal.get_or_insert(trail.saved.size);
+        self.schedule.finish(pick, stop == Stop::More && !is_past_goal, trail.saved.compressed);
         match stop {
             Stop::Idle(alarm) => self.schedule.set_alarm(id, alarm),
             Stop::Finished if trail.held => self.tracker.lose(id, false, now),
@@ -173,7 +173,7 @@ impl<S: Scope> Tailer<S> {
             return trail.touched;
         }
         // A turn checks a plain file as it reads.
-        if trail.content.is_some() && !trail.saved.gzip && trail.saved.whole.is_none() {
+        if trail.content.is_some() && !trail.saved.compressed && trail.saved.whole.is_none() {
             trail.touched = false;
             return true;
         }
@@ -188,7 +188,7 @@ impl<S: Scope> Tailer<S> {
     fn take_turn(&mut self, pick: &Pick, mut origin: Origin, now: Now, chunk_bytes: usize) -> Stop {
         let (id, whole_files) = (pick.trail, self.tracker.rules().policy.whole_files);
         let trail = &mut self.tracker.trails[id];
-        if trail.saved.gzip && !trail.saved.has_unread() {
+        if trail.saved.compressed && !trail.saved.has_unread() {
             trail.content = None;
             return Stop::Finished;
         }
@@ -237,7 +237,7 @@ impl<S: Scope> Tailer<S> {
     fn limit_carry(&mut self, id: TrailId) {
         let trails = &mut self.tracker.trails;
         let carried = |trail: &super::track::Trail| trail.cursor.as_ref().map_or(0, |cursor| cursor.carried_bytes());
-        if carried(&trails[id]) > SMALL_CARRY && !trails[id].is_lost() && !trails[id].saved.gzip {
+        if carried(&trails[id]) > SMALL_CARRY && !trails[id].is_lost() && !trails[id].saved.compressed {
             let total: usize = self.schedule.pending().filter_map(|id| trails.get(id)).map(carried).sum();
             if total > CARRY_BUDGET.max(2 * self.reading.framing.max_record_bytes) {
                 trails[id].cursor = None;

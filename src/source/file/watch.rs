@@ -1,9 +1,12 @@
 //! Hearing of changes in folders through inotify.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 use super::linux::is_local;
 use super::select::Listing;
@@ -41,8 +44,10 @@ impl Watcher {
         Self { inotify, folders, paths, polls: true, buffer: vec![0; 32 << 10] }
     }
 
-    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        self.inotify.as_ref().map(AsFd::as_fd)
+    /// Waits for `pause`, and then until there are changes. None if none can be announced.
+    pub async fn changed_after(&self, pause: Duration) -> Option<()> {
+        tokio::time::sleep(pause).await;
+        has_events(self.inotify.as_ref()?).await
     }
 
     /// Whether changes to some folder go unannounced.
@@ -102,6 +107,14 @@ impl Watcher {
         }
         changes
     }
+}
+
+/// Waits until there are events to read.
+pub async fn has_events(inotify: &Inotify) -> Option<()> {
+    // Registered only while waiting, or every write to a file would wake the runtime.
+    // SAFETY: the borrow keeps the descriptor open and the same for as long as it is registered.
+    let descriptor = unsafe { AsyncFd::register_with_interest(inotify.as_fd(), Interest::READABLE) }.ok()?;
+    descriptor.readable().await.ok().map(drop)
 }
 
 fn watch(inotify: &Inotify, folder: &Path) -> Option<WatchDescriptor> {

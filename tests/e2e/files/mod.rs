@@ -45,6 +45,29 @@ fn a_second_run_ships_only_what_is_new() {
 }
 
 #[test]
+fn excluding_a_folder_stops_the_files_that_were_followed_in_it() {
+    let site = site("paths: ['logs/**/*.log']");
+    site.write("logs/audit/a.log", "before\n");
+    assert_eq!(raws(&site.once().records()), ["before"]);
+    site.config(&fs::read_to_string(site.path("shipq.yaml")).unwrap().replace("paths:", "exclude: [audit], paths:"));
+    site.append("logs/audit/a.log", "private\n");
+    site.write("logs/b.log", "public\n");
+    assert_eq!(raws(&site.once().records()), ["public"]);
+}
+
+#[test]
+fn a_file_moved_to_a_folder_below_while_stopped_is_finished_first() {
+    let site = site("paths: [logs/app.log]");
+    site.write("logs/app.log", "one\n");
+    site.once();
+    site.append("logs/app.log", "two\n");
+    fs::create_dir(site.path("logs/old")).unwrap();
+    fs::rename(site.path("logs/app.log"), site.path("logs/old/app.log.1")).unwrap();
+    site.write("logs/app.log", "three\n");
+    assert_eq!(raws(&site.once().records()), ["two", "three"]);
+}
+
+#[test]
 fn a_glob_that_matches_nothing_is_named() {
     site("paths: ['typo/*.log']").once().says(r#"no file matches ["typo/*.log"]"#);
 }

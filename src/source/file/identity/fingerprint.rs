@@ -70,6 +70,22 @@ impl Fingerprint {
         self.len == 0
     }
 
+    /// The length, and the hash of the window before it.
+    pub(super) fn end(&self) -> (u64, u64) {
+        (self.len, self.tail)
+    }
+
+    /// What it was when it had this earlier [`Self::end`].
+    pub(super) fn cut_to(&self, (len, tail): (u64, u64)) -> Option<Self> {
+        let rungs = self.rungs.get(..=len.checked_ilog2()? as usize)?.to_vec();
+        (len < self.len).then_some(Self { len, rungs, tail })
+    }
+
+    /// A writer without `O_APPEND` starts every generation with zeros, so they say nothing.
+    pub(super) fn ends_in_hole(&self) -> bool {
+        self.tail == xxh3_64(&[0; WINDOW_BYTES as usize])
+    }
+
     /// Takes in `bytes`, found at `offset`. They start at 0, or at least a window before the end of what was seen.
     pub fn extend(&mut self, offset: u64, bytes: &[u8]) {
         let len = offset + bytes.len() as u64;

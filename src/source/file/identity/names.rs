@@ -7,9 +7,13 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-pub fn without_gz(path: &Path) -> &Path {
+/// The path without the ending that a compressor gives it.
+pub fn plain_name(path: &Path) -> &Path {
     let bytes = path.as_os_str().as_bytes();
-    Path::new(OsStr::from_bytes(bytes.strip_suffix(b".gz").unwrap_or(bytes)))
+    let endings = [".gz", ".zst", ".bz2", ".xz", ".lz4", ".zip"];
+    Path::new(OsStr::from_bytes(
+        endings.iter().find_map(|ending| bytes.strip_suffix(ending.as_bytes())).unwrap_or(bytes),
+    ))
 }
 
 /// The live files that `path` could be a rotated generation of, likeliest first.
@@ -20,7 +24,7 @@ pub fn rotation_bases(path: &Path) -> Vec<PathBuf> {
     static INFIX: LazyLock<Regex> = LazyLock::new(|| {
         pattern(r"^(.+?)(?:\.[0-9]{1,3}|[._-][0-9]{4}-?[0-9]{2}-?[0-9]{2}[0-9._:TZ+-]*)(\.[A-Za-z]+)$")
     });
-    let plain = without_gz(path);
+    let plain = plain_name(path);
     let name = plain.file_name().unwrap_or_default().as_bytes();
     let named = |name: &[u8]| path.with_file_name(OsStr::from_bytes(name));
     let mut bases = Vec::new();
@@ -44,7 +48,7 @@ fn pattern(text: &str) -> Regex {
 /// A key that sorts paths by name, with runs of digits as numbers: `app-9.log` comes before `app-10.log`.
 pub fn natural_key(path: &Path) -> Vec<u8> {
     let mut key = Vec::new();
-    for run in without_gz(path).as_os_str().as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
+    for run in plain_name(path).as_os_str().as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
         if run[0].is_ascii_digit() {
             let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
             key.extend([b'0', digits.len() as u8]);

@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use super::{Likeness, rotation_bases, without_gz};
+use super::{Likeness, plain_name, rotation_bases};
 use crate::source::file::disk::{FileId, Micros, SECOND, Stat};
 
 /// A match this long is no coincidence.
@@ -35,8 +35,10 @@ pub struct Lost<'a> {
 pub struct Sighting<'a> {
     pub path: &'a Path,
     pub stat: Stat,
-    /// It is gzip that stops before its end.
+    /// It is compressed data that stops before its end.
     pub incomplete: bool,
+    /// Some process is known to have it open for writing.
+    pub has_writer: bool,
 }
 
 impl Sighting<'_> {
@@ -92,7 +94,9 @@ pub fn claim(lost: &Lost, file: &Sighting, likeness: &Likeness, now: Micros) -> 
             (false, false) if rotated_name => !predates || strong,
             (false, false) => {
                 let moved = !weak && file.path.file_name() == lost.path.file_name();
-                could_be_copy && (strong || moved || lost.overwritten)
+                // A short copy is made in a moment, so it is no older than its last bytes.
+                let is_fresh = file.stat.born() >= lost.last_modified - TIME_SLACK;
+                could_be_copy && (moved || (!file.has_writer && (strong || (lost.overwritten && is_fresh))))
             }
         }
     } else if !file.is_settled(now) && (file.incomplete || (same_path && strong)) {
@@ -102,12 +106,12 @@ pub fn claim(lost: &Lost, file: &Sighting, likeness: &Likeness, now: Micros) -> 
         let in_time = file.stat.modified <= lost.last_modified + TIME_SLACK;
         match lost.overwritten {
             true if rotated_name => !predates && file.stat.born().min(file.stat.modified) <= lost.noticed,
-            true => could_be_copy && in_time && !weak,
+            true => could_be_copy && !file.has_writer && in_time && !weak,
             false => !predates && rotated_name && in_time,
         }
     };
     // A compressor sets the time that it carries over last of all.
-    if !carries_on && rotated_name && !file.is_settled(now) && without_gz(file.path) != file.path {
+    if !carries_on && rotated_name && !file.is_settled(now) && plain_name(file.path) != file.path {
         return Claim::Wait;
     }
     // As far as the hashes go, a later generation with the same banner can look like a longer copy.
@@ -121,7 +125,7 @@ pub fn claim(lost: &Lost, file: &Sighting, likeness: &Likeness, now: Micros) -> 
 }
 
 fn is_generation(path: &Path, lost: &Lost) -> bool {
-    without_gz(path) == without_gz(lost.path) || rotation_bases(path).iter().any(|base| base == lost.family)
+    plain_name(path) == plain_name(lost.path) || rotation_bases(path).iter().any(|base| base == lost.family)
 }
 
 /// What it would mean if a new file held nothing that a followed file doesn't.
@@ -138,7 +142,7 @@ pub enum Kinship {
 /// `original` is the path of a followed file in `family`, or None once that file is deleted.
 pub fn copy_kinship(file: &Sighting, original: Option<&Path>, id: FileId, family: &Path, now: Micros) -> Kinship {
     let younger = file.stat.id.born >= id.born;
-    let compressed_twin = original.is_some_and(|original| without_gz(original) == without_gz(file.path));
+    let compressed_twin = original.is_some_and(|original| plain_name(original) == plain_name(file.path));
     let copied_from = younger && original.is_none_or(|original| original == family);
     if compressed_twin || (copied_from && rotation_bases(file.path).iter().any(|base| base == family)) {
         Kinship::Copy
@@ -165,7 +169,8 @@ mod tests {
     }
 
     fn sighting(path: &str, id: FileId, modified: Micros) -> Sighting<'_> {
-        Sighting { path: Path::new(path), stat: Stat { id, modified, ..Stat::default() }, incomplete: false }
+        let stat = Stat { id, modified, ..Stat::default() };
+        Sighting { path: Path::new(path), stat, incomplete: false, has_writer: false }
     }
 
     fn continues(lost: &Lost, path: &str, id: FileId) -> bool {

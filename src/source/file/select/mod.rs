@@ -27,7 +27,11 @@ pub struct Selection {
 
 impl Selection {
     pub fn selects(&self, path: &Path) -> bool {
-        self.is_live_file(path) || (self.paths.iter().any(|glob| glob.is_match(path)) && self.allows(path))
+        let reaches = |glob: &Glob| {
+            let mut entered = path.ancestors().skip(1).take_while(|&folder| folder != glob.root);
+            glob.is_match(path) && !entered.any(|folder| self.excludes(folder))
+        };
+        self.is_live_file(path) || (self.paths.iter().any(reaches) && self.allows(path))
     }
 
     pub fn is_live_file(&self, path: &Path) -> bool {

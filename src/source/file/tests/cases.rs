@@ -1,7 +1,7 @@
 //! What has cost users of other shippers their lines.
 
 use super::*;
-use crate::source::file::content::tests::gzip;
+use crate::source::file::content::tests::{bzip2, gzip, zstd};
 
 fn started(options: &str) -> Rig {
     let mut rig = Rig::new(options);
@@ -114,16 +114,37 @@ fn a_copy_that_lacks_the_last_lines_read_ships_nothing() {
 
 #[test]
 fn only_the_unread_remainder_of_a_compressed_past_ships() {
-    let mut rig = started("paths: ['app.log*']");
-    rig.kill();
-    rig.world().append("app.log.2.gz", gzip(text(0..20).as_bytes()));
-    rig.world().time += 1;
-    rig.world().append("app.log.1", text(20..30));
-    rig.world().create("app.log");
-    rig.world().append("app.log", text(30..40));
-    assert_eq!(rig.ship(), lines(10..40));
-    rig.kill();
-    assert_eq!(rig.ship(), NONE);
+    let packings = [("gz", gzip as fn(&[u8]) -> _), ("zst", zstd), ("bz2", bzip2)];
+    for ((ending, pack), glob) in packings.into_iter().flat_map(|packing| [(packing, "app.log*"), (packing, "app.log")])
+    {
+        let mut rig = started(&format!("paths: ['{glob}']"));
+        rig.kill();
+        rig.world().append(&format!("app.log.2.{ending}"), pack(text(0..20).as_bytes()));
+        rig.world().time += 1;
+        rig.world().append("app.log.1", text(20..30));
+        rig.world().create("app.log");
+        rig.world().append("app.log", text(30..40));
+        assert_eq!(rig.ship(), lines(10..40), "{ending} {glob}");
+        rig.kill();
+        assert_eq!(rig.ship(), NONE);
+    }
+}
+
+#[test]
+fn a_past_that_cannot_be_decoded_is_a_gap_if_it_had_grown() {
+    for (has_grown, gaps) in [(false, vec![]), (true, vec![Trouble::Gap])] {
+        let mut rig = started("paths: [app.log]");
+        rig.kill();
+        {
+            let mut world = rig.world();
+            let modified = if has_grown { world.time } else { world.nodes[&world.names["app.log"]].modified };
+            world.append("app.log.1.xz", b"\xfd7zXZ\0 and so on");
+            let inode = world.names["app.log.1.xz"];
+            world.change(inode, |node| node.modified = modified);
+            world.create("app.log");
+        }
+        assert_eq!((rig.ship().len(), rig.troubles()), (0, gaps));
+    }
 }
 
 #[test]
@@ -311,4 +332,55 @@ fn utf16_is_still_decoded_after_a_restart() {
         }
         assert_eq!(rig.ship(), ["один", "два\u{0a0a}"]);
     }
+}
+
+#[test]
+fn a_file_that_lost_its_end_in_a_power_cut_is_not_shipped_again() {
+    for (rebooted, new_lines, most_repeats) in [(true, 10, 400), (true, 2000, 400), (false, 10, 9900)] {
+        let mut rig = Rig::new("paths: [app.log]");
+        rig.world().append("app.log", text(0..10_000));
+        assert_eq!(rig.ship().len(), 10_000);
+        rig.kill();
+        {
+            let mut world = rig.world();
+            world.booted = if rebooted { world.time } else { 0 };
+            let inode = world.names["app.log"];
+            world.change(inode, |node| node.data.truncate(text(0..9900).len()));
+            world.append("app.log", text(10_000..10_000 + new_lines));
+        }
+        let mut repeats = rig.ship();
+        assert_eq!(repeats.split_off(repeats.len() - new_lines), lines(10_000..10_000 + new_lines));
+        assert_eq!(repeats, lines(9900 - repeats.len()..9900));
+        assert!(repeats.len() <= most_repeats && (rebooted || repeats.len() == 9900), "{}", repeats.len());
+    }
+}
+
+#[test]
+fn a_neighbour_that_starts_alike_is_not_taken_for_a_copy() {
+    // One that is still being written, and one from before our lines were.
+    for (shared, is_open) in [(0..1, true), (0..500, true), (0..1, false)] {
+        let mut rig = Rig::new("paths: [app.log]");
+        let writer = rig.world().open_writer("private.log");
+        rig.world().time += 10 * SECOND;
+        rig.world().append("app.log", text(shared.clone()));
+        rig.world().append("private.log", text(shared.clone()) + "private\n");
+        if !is_open {
+            rig.world().close_writer(writer);
+        }
+        assert_eq!(rig.ship(), lines(shared));
+        rig.world().truncate("app.log");
+        rig.world().append("app.log", "new\n");
+        assert_eq!(rig.ship(), ["new"]);
+    }
+}
+
+#[test]
+fn a_backup_inside_the_glob_does_not_ship_once_its_original_is_rotated() {
+    let mut rig = started("paths: ['app.log*']");
+    rig.world().append("app.log", text(10..500));
+    rig.world().append("app.log.20270102", text(0..400));
+    assert_eq!(rig.ship(), lines(10..500));
+    rig.world().rename("app.log", "app.log.1");
+    rig.kill();
+    assert_eq!(rig.ship(), NONE);
 }

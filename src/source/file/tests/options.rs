@@ -137,7 +137,8 @@ fn a_bad_file_gets_one_warning_and_affects_only_itself() {
         (b"\x7fELF\0\0\x01\n\0\xff".repeat(3000), Trouble::Flawed, "binary"),
         (b"old\rmac\rlines\r".to_vec(), Trouble::Flawed, "carriage return"),
         (vec![b'x'; 50_000], Trouble::Flawed, "max_record_size"),
-        (zstd::encode_all(&b"line\n"[..], 1).unwrap(), Trouble::Skipped, "zstd"),
+        (b"\x28\xb5\x2f\xfd\xff not really zstd".to_vec(), Trouble::Skipped, "damaged"),
+        (b"\xfd7zXZ\0 and so on".to_vec(), Trouble::Skipped, "xz"),
     ] {
         let mut rig = Rig::new("paths: ['*'], max_record_size: 1KiB");
         rig.world().append("bad", bytes);

@@ -25,6 +25,7 @@ pub type Action = Box<dyn FnOnce(&mut World) + Send>;
 #[derive(Default)]
 pub struct World {
     pub time: Micros,
+    pub booted: Micros,
     pub device: u64,
     pub hides_births: bool,
     pub hides_writers: bool,
@@ -175,6 +176,10 @@ impl Disk for Shared {
         let inode = world.inode(path)?;
         world.nodes.get_mut(&inode).unwrap().readers += 1;
         Ok(Box::new(Reader { world: self.clone(), inode }))
+    }
+
+    fn booted(&self) -> Micros {
+        self.get().booted
     }
 }
 

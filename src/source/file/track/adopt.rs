@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use super::candidate::{Candidate, Opened, Reason};
 use super::{Checkpoint, Health, StartAt, Tracker, Trail, TrailId};
 use crate::source::file::disk::{FileId, Micros, Now};
-use crate::source::file::identity::{Fingerprint, Kinship, copy_kinship, without_gz};
+use crate::source::file::identity::{Fingerprint, HEAD_BYTES, Kinship, copy_kinship, plain_name};
+use crate::source::file::notice::Trouble;
 use crate::source::file::select::Listing;
 use crate::source::file::{HashMap, HashSet};
 
@@ -39,7 +40,7 @@ impl Tracker {
         let mut known = self.known(&candidates);
         // Originals come before what may be their copies, and files before links to them.
         candidates.sort_by_cached_key(|Candidate { path, family, entry, stat, .. }| {
-            (without_gz(path) != path, family.is_some(), entry.link.is_some(), stat.born(), path.clone())
+            (plain_name(path) != path, family.is_some(), entry.link.is_some(), stat.born(), path.clone())
         });
         for mut candidate in candidates {
             match self.judge(&mut candidate, &known, now) {
@@ -56,9 +57,24 @@ impl Tracker {
                     if candidate.entry.selected {
                         self.notices.failed(&candidate.path, &error);
                     }
-                    self.park(&candidate, Reason::Unreadable);
+                    self.mourn_unreadable(&candidate, &known);
+                    let is_its_format = error.kind() == io::ErrorKind::Unsupported;
+                    self.park(&candidate, if is_its_format { Reason::Unneeded } else { Reason::Unreadable });
                 }
             }
+        }
+    }
+
+    /// A compressor keeps a file's time, so a later one shows that a file lost while we were away had grown.
+    fn mourn_unreadable(&mut self, generation: &Candidate, known: &Known) {
+        let relatives = known.relatives(generation).iter().filter_map(|&id| self.trails.get(id));
+        let last_seen = relatives.filter(|trail| trail.is_lost()).map(|trail| trail.saved.modified).max();
+        if self.first_scan && last_seen.is_some_and(|seen| generation.stat.modified > seen) {
+            self.notices.tell(
+                Trouble::Gap,
+                &generation.path,
+                "it holds lines that have not shipped, and can't be read",
+            );
         }
     }
 
@@ -100,9 +116,11 @@ impl Tracker {
                 false => Ok(Err(Reason::Undecided)),
             };
         }
-        let is_compressed = without_gz(&candidate.path) != candidate.path;
-        let is_live =
-            candidate.entry.selected && candidate.family.is_none() && !is_compressed && !opened.content.is_gzip();
+        let is_named_compressed = plain_name(&candidate.path) != candidate.path;
+        let is_live = candidate.entry.selected
+            && candidate.family.is_none()
+            && !is_named_compressed
+            && !opened.content.is_compressed();
         if is_empty && (candidate.blank.is_some() || !is_live) {
             return Ok(Err(Reason::Unneeded));
         }
@@ -113,7 +131,7 @@ impl Tracker {
             return Ok(Err(reason));
         }
         let bystander = !candidate.entry.selected && candidate.blank.is_none() && !self.was_missed(candidate, known);
-        if !candidate.entry.selected && is_compressed && (bystander || !opened.content.is_gzip()) {
+        if !candidate.entry.selected && is_named_compressed && (bystander || !opened.content.is_compressed()) {
             return Ok(Err(Reason::Unneeded));
         }
         let mut trail = self.new_trail(candidate, opened, known, now);
@@ -151,7 +169,7 @@ impl Tracker {
             path: path.clone(),
             family: family.clone(),
             file: stat.id,
-            gzip: content.is_gzip(),
+            compressed: content.is_compressed(),
             size: stat.size,
             modified: stat.modified,
             first_modified: stat.modified,
@@ -192,13 +210,7 @@ impl Tracker {
             if trail.is_lost() {
                 return Ok(Some(Reason::Undecided));
             }
-            let (saved, file) = (&trail.saved, trail.saved.file);
-            let path = (!trail.held).then_some(saved.path.as_path());
-            let kinship = copy_kinship(&candidate.sighting(&opened.content), path, file, &saved.family, now.wall);
-            // A backup outside the globs stays one after its original has been rotated.
-            let is_backup = !candidate.entry.selected && !trail.is_blank() && opened.head.len() >= BACKUP_BYTES;
-            let kinship =
-                if is_backup && candidate.family.as_ref() == Some(&saved.family) { Kinship::Copy } else { kinship };
+            let (saved, file, kinship) = (&trail.saved, trail.saved.file, kinship(candidate, opened, trail, now));
             if kinship == Kinship::None || !saved.fingerprint.agrees_with(&opened.head) {
                 continue;
             }
@@ -211,8 +223,8 @@ impl Tracker {
                 }
                 continue;
             }
-            // Decoding a gzip file again each time it grows would take for ever.
-            if opened.content.is_gzip() && !is_settled {
+            // Decoding a compressed file again each time it grows would take for ever.
+            if opened.content.is_compressed() && !is_settled {
                 return Ok(Some(Reason::Undecided));
             }
             let whole = match &mut whole {
@@ -243,4 +255,18 @@ impl Tracker {
         self.woken.push(id);
         Ok(if before.is_none() { Some(false) } else { contains.filter(|_| is_intact) })
     }
+}
+
+fn kinship(candidate: &Candidate, opened: &Opened, original: &Trail, now: Now) -> Kinship {
+    let saved = &original.saved;
+    // A backup stays one after its original has been rotated. It takes more to hold back a file that a glob selects.
+    let is_long_enough = match candidate.entry.selected {
+        true => opened.head.len() >= HEAD_BYTES && candidate.stat.id.born >= saved.file.born,
+        false => opened.head.len() >= BACKUP_BYTES,
+    };
+    if !original.is_blank() && is_long_enough && candidate.family.as_ref() == Some(&saved.family) {
+        return Kinship::Copy;
+    }
+    let path = (!original.held).then_some(saved.path.as_path());
+    copy_kinship(&candidate.sighting(&opened.content), path, saved.file, &saved.family, now.wall)
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::{Compression, Tracker, Trail, TrailId};
-use crate::source::file::content::{Content, GZIP_MAGIC, unreadable_format};
+use crate::source::file::content::{Content, Packing, unreadable_format};
 use crate::source::file::disk::{FileId, Kind, Stat};
 use crate::source::file::identity::{Fingerprint, Sighting, rotation_bases};
 use crate::source::file::select::{Entry, Listing};
@@ -31,7 +31,7 @@ pub struct Opened {
 
 impl Candidate {
     pub fn sighting(&self, content: &Content) -> Sighting<'_> {
-        Sighting { path: &self.path, stat: self.stat, incomplete: content.flaw().is_some() }
+        Sighting { path: &self.path, stat: self.stat, incomplete: content.flaw().is_some(), has_writer: false }
     }
 }
 
@@ -150,24 +150,21 @@ impl Tracker {
             return Err(io::ErrorKind::NotFound.into());
         }
         candidate.stat = stat;
-        let gzip = self.is_gzip(&start[..count]).map_err(io::Error::other)?;
-        let mut content = Content::new(handle, gzip);
+        let compressed =
+            self.is_compressed(&start[..count]).map_err(|cause| io::Error::new(io::ErrorKind::Unsupported, cause))?;
+        let mut content = Content::new(handle, compressed);
         let head = if count == 0 { Fingerprint::default() } else { Fingerprint::of_head(&mut content)? };
         Ok(Opened { content, head })
     }
 
-    fn is_gzip(&self, start: &[u8]) -> Result<bool, String> {
+    fn is_compressed(&self, start: &[u8]) -> Result<bool, String> {
         let policy = self.rules.policy;
-        let looks_like_gzip = !start.is_empty() && start.iter().zip(GZIP_MAGIC).all(|(&byte, magic)| byte == magic);
-        match (policy.compression, unreadable_format(start)) {
+        match (policy.compression, Packing::of(start), unreadable_format(start)) {
             _ if policy.whole_files || start.is_empty() => Ok(false),
-            (Compression::None, _) => Ok(false),
-            _ if looks_like_gzip => Ok(true),
-            (Compression::Gzip, _) => Err("it is not gzip".into()),
-            (Compression::Auto, Some(format)) => {
-                Err(format!("it is a {format} file; only plain text and gzip are read"))
-            }
-            (Compression::Auto, None) => Ok(false),
+            (Compression::None, ..) | (Compression::Auto, None, None) => Ok(false),
+            (Compression::Auto, Some(_), _) | (_, Some(Packing::Gzip), _) => Ok(true),
+            (Compression::Gzip, ..) => Err("it is not gzip".into()),
+            (.., Some(format)) => Err(format!("it is in {format} format; only text, gzip, zstd and bzip2 are read")),
         }
     }
 }

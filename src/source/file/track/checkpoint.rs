@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::source::file::disk::{FileId, Micros};
 use crate::source::file::frame::Resume;
-use crate::source::file::identity::Fingerprint;
+use crate::source::file::identity::{Fingerprint, Marks};
 use crate::source::file::select::{Glob, GlobText, Selection};
 
 const VERSION: u8 = 1;
@@ -33,9 +33,15 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    decode_start(bytes).map(|(value, _)| value)
+}
+
+/// A value, and the bytes after it.
+fn decode_start<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8])> {
     ensure!(bytes.first() == Some(&VERSION), "the stored file positions are from another version of shipq");
     let decoded = bincode::serde::decode_from_slice(&bytes[1..], bincode::config::standard());
-    Ok(decoded.context("a stored file position is damaged")?.0)
+    let (value, len) = decoded.context("a stored file position is damaged")?;
+    Ok((value, &bytes[1 + len..]))
 }
 
 /// How far one run of content has been queued, and how to know it again.
@@ -51,7 +57,7 @@ pub struct Checkpoint {
     #[serde(with = "path_bytes")]
     pub family: PathBuf,
     pub file: FileId,
-    pub gzip: bool,
+    pub compressed: bool,
     /// The stored size and the modification time when last looked at.
     pub size: u64,
     pub modified: Micros,
@@ -62,7 +68,7 @@ pub struct Checkpoint {
     /// Everything before it is in the queue.
     pub offset: u64,
     pub resume: Resume,
-    /// A gzip file was queued to its end when it had this stored size.
+    /// A compressed file was queued to its end when it had this stored size.
     pub drained_at: Option<u64>,
     /// That end came too early.
     pub damaged: bool,
@@ -71,14 +77,26 @@ pub struct Checkpoint {
     /// An old generation that was never selected. It is followed only so that it isn't later taken for a new one.
     pub bystander: bool,
     pub loss: Option<Loss>,
+    /// Stored after the rest, if there are any.
+    #[serde(skip)]
+    pub marks: Marks,
 }
 
 impl Checkpoint {
+    pub fn encode(&self) -> Vec<u8> {
+        if self.marks.is_empty() { encode(self) } else { [encode(self), encode(&self.marks)].concat() }
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let (saved, rest) = decode_start(bytes)?;
+        Ok(if rest.is_empty() { saved } else { Self { marks: decode(rest)?, ..saved } })
+    }
+
     pub fn has_unread(&self) -> bool {
         match self.whole {
             _ if self.bystander => false,
             Some(sent) if sent != (self.size, self.modified) => true,
-            _ if self.gzip => self.drained_at != Some(self.size),
+            _ if self.compressed => self.drained_at != Some(self.size),
             _ => self.offset < self.size,
         }
     }
@@ -116,7 +134,7 @@ pub enum Order {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Compression {
-    /// Gzip and plain files are told apart by their first bytes.
+    /// Plain, gzip, zstd and bzip2 files are told apart by their first bytes.
     #[default]
     Auto,
     /// Files that aren't gzip are skipped.
@@ -222,12 +240,15 @@ mod tests {
             ..Checkpoint::default()
         };
         checkpoint.fingerprint.extend(0, b"a\n");
-        let bytes = encode(&checkpoint);
+        let bytes = checkpoint.encode();
         assert_eq!(
             hex::encode(&bytes),
             "01022fff022f70022f660102010600040000000202fc1f4e961efc189a8463fd189a846373f241e8020200000000010a0100"
         );
-        assert_eq!(decode::<Checkpoint>(&bytes).unwrap(), checkpoint);
-        assert!(decode::<Checkpoint>(&[2]).unwrap_err().to_string().contains("another version"));
+        assert_eq!(Checkpoint::decode(&bytes).unwrap(), checkpoint);
+        checkpoint.marks.note(1 << 16, &checkpoint.fingerprint);
+        assert_eq!(hex::encode(&checkpoint.encode()[bytes.len()..]), "0101fc0000010002fd189a846373f241e8");
+        assert_eq!(Checkpoint::decode(&checkpoint.encode()).unwrap(), checkpoint);
+        assert!(Checkpoint::decode(&[2]).unwrap_err().to_string().contains("another version"));
     }
 }

@@ -9,7 +9,7 @@ use super::{Tracker, Trail, TrailId};
 use crate::source::file::HashSet;
 use crate::source::file::disk::{Now, SECOND};
 use crate::source::file::frame::Resume;
-use crate::source::file::identity::{Claim, Likeness, Strength, claim};
+use crate::source::file::identity::{Claim, Likeness, Sighting, Strength, claim};
 use crate::source::file::read::LINGER;
 use crate::source::file::select::Listing;
 
@@ -23,7 +23,7 @@ struct Bid {
     candidate: usize,
     trail: TrailId,
     likeness: Likeness,
-    gzip: bool,
+    compressed: bool,
     /// The trail can move now.
     ready: bool,
 }
@@ -49,7 +49,7 @@ impl Tracker {
         }
         bids.sort_by_key(|bid| {
             let candidate = &candidates[bid.candidate];
-            (Reverse(bid.strength), candidate.stat.modified, bid.gzip, &candidate.path)
+            (Reverse(bid.strength), candidate.stat.modified, bid.compressed, &candidate.path)
         });
         let (mut heirs, mut settled, mut deferred) = (HashSet::default(), HashSet::default(), HashSet::default());
         for bid in bids {
@@ -102,13 +102,17 @@ impl Tracker {
         {
             let trail = &self.trails[id];
             let likeness = trail.saved.fingerprint.likeness(&mut content)?;
-            match claim(&trail.as_lost(now.wall), &candidate.sighting(&content), &likeness, now.wall) {
+            let has_writer = likeness != Likeness::Different && content.handle().has_writer() == Some(true);
+            let sighting = Sighting { has_writer, ..candidate.sighting(&content) };
+            match claim(&trail.as_lost(now.wall), &sighting, &likeness, now.wall) {
                 Claim::No => {}
                 Claim::Wait => candidate.waiting = true,
                 Claim::Yes(strength) => {
-                    let (gzip, ready) =
-                        (content.is_gzip(), can_let_go(trail, candidate, content.is_gzip(), &likeness, now));
-                    bids.push(Bid { strength, candidate: index, trail: id, likeness, gzip, ready });
+                    let (compressed, ready) = (
+                        content.is_compressed(),
+                        can_let_go(trail, candidate, content.is_compressed(), &likeness, now),
+                    );
+                    bids.push(Bid { strength, candidate: index, trail: id, likeness, compressed, ready });
                 }
             }
         }
@@ -130,7 +134,7 @@ impl Tracker {
             }
             saved.fingerprint = fingerprint;
         }
-        (saved.path, saved.file, saved.gzip) = (heir.path.clone(), heir.stat.id, bid.gzip);
+        (saved.path, saved.file, saved.compressed) = (heir.path.clone(), heir.stat.id, bid.compressed);
         (saved.loss, saved.drained_at, saved.damaged) = (None, None, false);
         trail.note(heir.stat);
         (trail.content, trail.cursor) = (heir.opened.take().map(|opened| opened.content), None);
@@ -143,9 +147,9 @@ impl Tracker {
 }
 
 /// A deleted file that is still open may have, or yet get, bytes that its heir lacks. It is drained first.
-fn can_let_go(trail: &Trail, heir: &Candidate, gzip: bool, likeness: &Likeness, now: Now) -> bool {
+fn can_let_go(trail: &Trail, heir: &Candidate, compressed: bool, likeness: &Likeness, now: Now) -> bool {
     let Some(held) = trail.content.as_ref().filter(|_| heir.stat.id != trail.saved.file) else { return true };
     let is_still = held.handle().has_writer() == Some(false) || now.steady - trail.grew_at >= LINGER;
-    let covered = if gzip { trail.saved.fingerprint.len() } else { heir.stat.size };
+    let covered = if compressed { trail.saved.fingerprint.len() } else { heir.stat.size };
     is_still && *likeness == Likeness::Continues && held.handle().stat().is_ok_and(|stat| stat.size <= covered)
 }

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 use super::{Health, Tracker, Trail, TrailId};
-use crate::source::file::disk::{Disk, Now, Stat};
+use crate::source::file::disk::{Disk, Kind, Now, Stat};
 use crate::source::file::identity::rotation_bases;
 use crate::source::file::select::Listing;
 use crate::source::file::{HashMap, HashSet};
@@ -31,6 +31,24 @@ impl Tracker {
             self.place(id, listing);
         }
         any_gone
+    }
+
+    /// The folders, one below where they were, into which files have been moved, as logrotate's `olddir` does.
+    pub(super) fn hideouts(&self, listing: &Listing) -> Vec<PathBuf> {
+        let listed: HashSet<_> = listing.files.values().map(|entry| entry.inode).collect();
+        let followed = self.trails.iter().filter(|(_, trail)| !trail.is_lost()).map(|(_, trail)| &trail.saved);
+        let (inodes, homes): (HashSet<_>, HashSet<_>) = followed
+            .filter(|saved| !listed.contains(&saved.file.inode))
+            .filter_map(|saved| Some((saved.file.inode, saved.path.parent()?)))
+            .unzip();
+        let children = |folder: &Path| self.disk.list(folder).unwrap_or_default();
+        let below = homes.into_iter().flat_map(|home| {
+            children(home)
+                .into_iter()
+                .filter(|child| child.kind == Kind::Folder)
+                .map(move |child| home.join(child.name))
+        });
+        below.filter(|folder| children(folder).iter().any(|child| inodes.contains(&child.inode))).collect()
     }
 
     /// False if the file has been overwritten, or has moved on again.

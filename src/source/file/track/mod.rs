@@ -50,7 +50,10 @@ pub struct Tracker {
     pub undecided: bool,
     rules: Rules,
     rules_saved: bool,
+    /// The source has never run before.
     first_start: bool,
+    /// Until it ends, what has happened to the files happened while nothing had them open.
+    first_scan: bool,
     by_path: HashMap<PathBuf, TrailId>,
     parked: HashMap<PathBuf, Parked>,
 }
@@ -59,7 +62,7 @@ impl Tracker {
     pub fn new(disk: Arc<dyn Disk>, rules: Rules, max_open: usize, state: &State) -> Result<Self> {
         let mut trails = Trails::default();
         for (id, value) in state.iter().filter_map(|(key, value)| Some((trail_id(key)?, value))) {
-            let saved: Checkpoint = decode(value)?;
+            let saved = Checkpoint::decode(value)?;
             trails.restore(id, Trail { touched: saved.has_unread(), saved, ..Trail::default() });
         }
         let stored = state.iter().find(|(key, _)| key == RULES_KEY);
@@ -73,6 +76,7 @@ impl Tracker {
             rules_saved: stored.is_some_and(|(_, stored)| *stored == rules.encode()),
             rules,
             first_start: stored.is_none(),
+            first_scan: true,
             by_path: HashMap::default(),
             parked: HashMap::default(),
         })
@@ -122,10 +126,14 @@ impl Tracker {
 
     /// A `thorough` scan looks at every file. Otherwise one that is in its place and wasn't touched is left alone.
     pub fn scan(&mut self, now: Now, thorough: bool) -> Listing {
-        let mut listing = self.list();
+        let mut listing = self.list(&[]);
+        let hideouts = if self.first_scan { self.hideouts(&listing) } else { Vec::new() };
+        if !hideouts.is_empty() {
+            listing = self.list(&hideouts);
+        }
         // A file that has gone since the listing may have left a copy that isn't in it either.
         if self.locate(&listing, now, thorough) {
-            listing = self.list();
+            listing = self.list(&[]);
             self.locate(&listing, now, false);
         }
         self.undecided = false;
@@ -135,13 +143,14 @@ impl Tracker {
         self.adopt(candidates, &listing, now);
         self.index_paths();
         self.mourn(&listing, now);
-        self.first_start = false;
+        (self.first_start, self.first_scan) = (false, false);
         listing
     }
 
-    fn list(&mut self) -> Listing {
+    fn list(&mut self, more_folders: &[PathBuf]) -> Listing {
         let followed = self.trails.iter().filter(|(_, trail)| !trail.is_lost());
         let folders = followed.filter_map(|(_, trail)| trail.saved.path.parent());
+        let folders = folders.chain(more_folders.iter().map(PathBuf::as_path));
         self.rules.selection.list(&*self.disk, folders, &mut self.notices)
     }
 
@@ -177,9 +186,24 @@ impl Tracker {
         let health = trail.check(&*self.disk).inspect_err(|error| self.notices.failed(&trail.saved.path, error)).ok();
         trail.touched = health != Some(Health::Intact);
         if health == Some(Health::Overwritten) {
+            if self.first_scan && self.fall_back(id) {
+                return self.check(id, now);
+            }
             self.lose(id, true, now);
         }
         health
+    }
+
+    /// Goes back to what a crash of the host has left of a trail's file. False if that is not what happened.
+    fn fall_back(&mut self, id: TrailId) -> bool {
+        let trail = &mut self.trails[id];
+        if trail.saved.modified >= self.disk.booted() || !trail.fall_back(&*self.disk).unwrap_or(false) {
+            return false;
+        }
+        let message = format!("it lost its end when the host went down; reading on from offset {}", trail.saved.offset);
+        self.notices.tell(Trouble::Flawed, &trail.saved.path, message);
+        self.trails.changed(id);
+        true
     }
 
     pub fn lose(&mut self, id: TrailId, overwritten: bool, now: Now) {

@@ -5,6 +5,7 @@ use std::io;
 use super::checkpoint::{Checkpoint, Loss};
 use crate::source::file::content::Content;
 use crate::source::file::disk::{Disk, Micros, Stat};
+use crate::source::file::frame::Resume;
 use crate::source::file::identity::{Fingerprint, Lost};
 use crate::source::file::read::Cursor;
 
@@ -57,7 +58,7 @@ impl Trail {
     pub fn unread_bytes(&self) -> u64 {
         if self.unwanted || self.is_lost() || !self.saved.has_unread() {
             0
-        } else if self.saved.gzip {
+        } else if self.saved.compressed {
             self.saved.size.saturating_sub(self.content.as_ref().map_or(0, Content::stored_bytes_read))
         } else {
             self.saved.size.saturating_sub(self.saved.offset)
@@ -79,16 +80,16 @@ impl Trail {
             Some(content) => content,
             None => match disk.open(&self.saved.path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Health::Moved),
-                opened => Content::new(opened?, self.saved.gzip),
+                opened => Content::new(opened?, self.saved.compressed),
             },
         };
         let stat = content.handle().stat()?;
         if !was_open && !stat.id.is_like(self.saved.file) {
             return Ok(Health::Moved);
         }
-        // Checking gzip means decoding it, so that is left until there is a reason.
-        let trusted =
-            self.saved.gzip && (!self.differs_from(stat) || (self.cursor.is_some() && stat.size > self.saved.size));
+        // Checking a compressed file means decoding it, so that is left until there is a reason.
+        let trusted = self.saved.compressed
+            && (!self.differs_from(stat) || (self.cursor.is_some() && stat.size > self.saved.size));
         if !trusted {
             content.forget();
             if !self.saved.fingerprint.is_continued_by(&mut content)? {
@@ -101,13 +102,25 @@ impl Trail {
         Ok(Health::Intact)
     }
 
+    /// Moves back to the last mark that the file still bears out, if there is one.
+    pub fn fall_back(&mut self, disk: &dyn Disk) -> io::Result<bool> {
+        let saved = &mut self.saved;
+        let mut content = Content::new(disk.open(&saved.path)?, saved.compressed);
+        let Some((offset, seen)) = saved.marks.last_intact(&saved.fingerprint, &mut content)? else { return Ok(false) };
+        saved.fingerprint = seen;
+        if offset < saved.offset {
+            (saved.offset, saved.resume) = (offset, Resume::RecordStart);
+        }
+        Ok(true)
+    }
+
     /// Puts the offset at the end of what the open file holds now.
     pub fn skip_to_end(&mut self) -> io::Result<()> {
         let Some(content) = &mut self.content else { return Err(io::ErrorKind::NotFound.into()) };
         self.saved.fingerprint = Fingerprint::of(content)?;
         self.saved.offset = self.saved.fingerprint.len();
         self.saved.resume = Cursor::resume_at(content, self.saved.offset)?;
-        self.saved.drained_at = self.saved.gzip.then_some(self.saved.size);
+        self.saved.drained_at = self.saved.compressed.then_some(self.saved.size);
         self.saved.whole = self.saved.whole.map(|_| (self.saved.size, self.saved.modified));
         self.cursor = None;
         Ok(())

@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 
 use shipq_storage::StateUpdate;
 
-use super::checkpoint::{TrailId, encode, trail_key};
+use super::checkpoint::{TrailId, trail_key};
 use super::trail::Trail;
 use crate::source::file::HashMap;
 
@@ -60,7 +60,7 @@ impl Trails {
     }
 
     pub fn updates(&self) -> impl Iterator<Item = StateUpdate> {
-        let update = |&id| StateUpdate { key: trail_key(id), value: self.get(id).map(|trail| encode(&trail.saved)) };
+        let update = |&id| StateUpdate { key: trail_key(id), value: self.get(id).map(|trail| trail.saved.encode()) };
         self.unsaved.iter().map(update)
     }
 
@@ -70,7 +70,7 @@ impl Trails {
 
     /// Notes that a trail's file was opened or read, and closes others so that at most `limit` stay open.
     ///
-    /// Files with nothing unread go first. One that could not be opened again stays, as does half-decoded gzip.
+    /// Files with nothing unread go first. One that could not be opened again stays, as does one that is half decoded.
     pub fn used(&mut self, id: TrailId, limit: usize) {
         self.uses += 1;
         if self[id].content.is_none() {
@@ -81,7 +81,8 @@ impl Trails {
         while self.open.len() > limit {
             let rank = |(&id, &used): (&TrailId, &u64)| {
                 let trail = &self[id];
-                let pinned = trail.content.is_some() && (trail.held || (trail.saved.gzip && trail.cursor.is_some()));
+                let pinned =
+                    trail.content.is_some() && (trail.held || (trail.saved.compressed && trail.cursor.is_some()));
                 (!pinned).then_some((trail.content.is_some(), trail.saved.has_unread(), used, id))
             };
             let Some((.., id)) = self.open.iter().filter_map(rank).min() else { break };
