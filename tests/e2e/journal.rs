@@ -3,11 +3,14 @@
 use std::fs;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
+use shipq_storage::{DataFolder, OsFileSystem, StateUpdate};
 
 use crate::harness::servers::{Server, stdout_of};
-use crate::harness::{Site, assert_each_once, eventually, seqs};
+use crate::harness::{Ran, SHIPQ, Site, assert_each_once, eventually, seqs};
 
 /// A site with the folder `journal` as its source.
 struct Journal {
@@ -198,51 +201,164 @@ fn the_cursor_does_not_pass_a_file_that_cannot_be_opened() {
     journal.write("journal/user.journal", entries(10..20, "app"));
     // Unlike a missing permission, a loop of links stops root too.
     std::os::unix::fs::symlink("system.journal", journal.site.path("journal/system.journal")).unwrap();
-    journal.site.shipq(&["run", "-c", "shipq.yaml", "--once"]).exits(1).says("system.journal");
+    let failed = journal.site.shipq(&["run", "-c", "shipq.yaml", "--once"]).exits(1).says("system.journal");
     fs::remove_file(journal.site.path("journal/system.journal")).unwrap();
     journal.write("journal/system.journal", entries(0..10, "app"));
-    assert_each_once(journal.once(), 0..20);
+    assert_each_once([seqs(&failed.records()), journal.once()].concat(), 0..20);
+}
+
+#[test]
+#[ignore = "needs journal"]
+fn a_host_whose_entries_arrive_after_later_ones_is_not_missed() {
+    for paths in ["journal", "'journal/remote-*.journal'"] {
+        let journal = Journal::new(&format!("paths: [{paths}], start_at: beginning"));
+        journal.write("journal/remote-ahead.journal", entries(1000..2000, "app"));
+        journal.write("journal/remote-behind.journal", entries(0..10, "app"));
+        let daemon = journal.site.start();
+        journal.site.wait_delivered("out", 1010);
+        journal.write("journal/remote-behind.journal", entries(10..500, "app"));
+        journal.write("journal/remote-new.journal", entries(500..900, "app"));
+        journal.site.wait_delivered("out", 1900);
+        assert_eq!(daemon.metric("shipq_source_gaps_total", ""), 0.0);
+        daemon.stop();
+        // One file can hold several hosts, too.
+        journal.write("journal/remote-ahead.journal", entries(900..1000, "app"));
+        assert_each_once([seqs(&journal.site.printed()), journal.once()].concat(), 0..2000);
+    }
+}
+
+#[test]
+#[ignore = "needs journal"]
+fn a_single_file_is_followed_through_rotation_and_its_copies_are_not_read_again() {
+    let journal = Journal::new("paths: [journal/a.journal, 'journal/a@*'], start_at: beginning");
+    journal.write("journal/a.journal", entries(0..10, "app"));
+    fs::copy(journal.site.path("journal/a.journal"), journal.site.path("journal/a@copy.journal")).unwrap();
+    assert_each_once(journal.once(), 0..10);
+    journal.configure("paths: [journal/a.journal], start_at: beginning");
+    journal.write("journal/a.journal", entries(10..20, "app"));
+    fs::rename(journal.site.path("journal/a.journal"), journal.site.path("journal/a@1.journal")).unwrap();
+    journal.write("journal/a.journal", entries(20..30, "app"));
+    assert_eq!(journal.once(), Vec::from_iter(10..30));
+}
+
+#[test]
+#[ignore = "needs journal"]
+fn a_damaged_file_holds_up_no_other() {
+    let journal = Journal::new(FROM_START);
+    let once = || journal.site.shipq(&["run", "-c", "shipq.yaml", "--once"]);
+    journal.write("journal/a.journal", entries(0..10, "app"));
+    fs::File::options().write(true).open(journal.site.path("journal/a.journal")).unwrap().set_len(4096).unwrap();
+    journal.write("journal/b.journal", entries(10..20, "app"));
+    let first = seqs(&once().exits(1).says("a.journal").records());
+    // This is how journald sets a damaged file aside.
+    fs::rename(journal.site.path("journal/a.journal"), journal.site.path("journal/a@0.journal~")).unwrap();
+    assert_each_once([first, seqs(&once().exits(0).says("is damaged").records())].concat(), 10..20);
+    journal.site.write("journal/notes.journal", "dear diary");
+    once().exits(1).says("notes.journal: it is not a journal file");
+}
+
+#[test]
+#[ignore = "needs journal"]
+fn a_cursor_that_was_stored_for_a_whole_folder_still_holds() {
+    let journal = Journal::new(FROM_START);
+    let (site, folder) = (&journal.site, journal.site.path("journal").display().to_string());
+    journal.configure(&format!("paths: ['{folder}']"));
+    site.once();
+    journal.write("journal/a.journal", entries(0..10, "app"));
+    journal.write("journal/b.journal", entries(10..20, "app"));
+    let mut last = site.command("journalctl");
+    let shown = String::from_utf8(stdout_of(last.args(["-D", "journal", "-q", "-n1", "--show-cursor"]))).unwrap();
+    {
+        let data = DataFolder::open_existing(Arc::new(OsFileSystem), site.path("data")).unwrap();
+        let (queue, cursor) = (data.open_stored_queue("app").unwrap(), shown.rsplit(' ').next().unwrap().trim());
+        queue.appender("in").append(&[], &[StateUpdate { key: folder.into(), value: Some(cursor.into()) }]).unwrap();
+        queue.commit().unwrap();
+    }
+    journal.write("journal/b.journal", entries(20..30, "app"));
+    journal.write("journal/c.journal", entries(30..40, "app"));
+    assert_eq!(journal.once(), Vec::from_iter(20..40));
+    assert!(journal.once().is_empty());
+}
+
+const MACHINE: &str = "0123456789abcdef0123456789abcdef";
+
+/// The scratch folder stands in for the host's, in a mount namespace of the daemon's own.
+struct Host(Journal);
+
+impl Host {
+    /// `own_id` is what /etc/machine-id holds.
+    fn new(own_id: &str) -> Option<Self> {
+        let host = Self(Journal::new(""));
+        let site = &host.0.site;
+        site.config(
+            &fs::read_to_string(site.path("shipq.yaml")).unwrap().replace("local: false,", "start_at: beginning"),
+        );
+        site.write("machine-id", own_id);
+        for folder in [MACHINE, "remote"] {
+            fs::create_dir_all(site.path(format!("log/journal/{folder}"))).unwrap();
+        }
+        let is_allowed = host.command(&["true"]).status().is_ok_and(|status| status.success());
+        is_allowed.then_some(host).or_else(|| {
+            eprintln!("skipped: this machine allows no mount namespace");
+            None
+        })
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let script = "mount --bind log /var/log && mount --bind machine-id /etc/machine-id && mount -t tmpfs none /run && exec \"$@\"";
+        let mut command = self.0.site.command("unshare");
+        command.args(["--user", "--map-root-user", "--mount", "sh", "-c", script, "sh"]).args(arguments);
+        command
+    }
+
+    fn file(&self) -> String {
+        format!("log/journal/{MACHINE}/system.journal")
+    }
+
+    fn log(&self, numbers: Range<u64>) {
+        self.0.write(
+            &self.file(),
+            entries(numbers, "a").replace("MESSAGE=", &format!("_MACHINE_ID={MACHINE}\nMESSAGE=")),
+        );
+    }
+
+    fn once(&self) -> Ran {
+        Ran::from(self.command(&[SHIPQ, "run", "-c", "shipq.yaml", "--once"]).output().unwrap()).exits(0)
+    }
 }
 
 #[test]
 #[ignore = "needs journal"]
 fn the_hosts_journal_has_every_boot_and_no_other_host_moves_its_cursor() {
-    let journal = Journal::new("");
-    let (site, id) = (&journal.site, "0123456789abcdef0123456789abcdef");
-    site.config(
-        "tasks: {app: {sources: {in: {type: journal, start_at: beginning}}, destinations: {out: {type: stdout}}}}",
-    );
-    site.write("machine-id", id);
-    for folder in [id, "remote"] {
-        fs::create_dir_all(site.path(format!("log/journal/{folder}"))).unwrap();
+    // In a container, the journal that is mounted has another machine's id.
+    for host in [MACHINE, &"f".repeat(32)].into_iter().filter_map(Host::new) {
+        let site = &host.0.site;
+        host.log(995..1005);
+        host.0.write("log/journal/remote/remote-other.journal", entries(5000..5001, "a"));
+        let printed = fs::File::create(site.path("daemon.out")).unwrap();
+        let mut daemon = host.command(&[SHIPQ, "run", "-c", "shipq.yaml"]).stdout(printed).spawn().unwrap();
+        let waited = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            eventually("both boots ship", || site.printed().len() >= 10);
+            host.log(1005..1010);
+            eventually("the later entries ship", || site.printed().len() >= 15);
+        }));
+        daemon.kill().and_then(|()| daemon.wait()).unwrap();
+        waited.unwrap();
+        assert_each_once(seqs(&site.printed()), 995..1010);
     }
-    let log = |numbers| {
-        let stamped = entries(numbers, "a").replace("MESSAGE=", &format!("_MACHINE_ID={id}\nMESSAGE="));
-        journal.write(&format!("log/journal/{id}/system.journal"), stamped);
-    };
-    log(995..1005);
-    journal.write("log/journal/remote/remote-other.journal", entries(5000..5001, "a"));
-    // The scratch folder stands in for the host's, in a mount namespace of the daemon's own.
-    let script = "mount --bind log /var/log && mount --bind machine-id /etc/machine-id && mount -t tmpfs none /run && exec \"$@\"";
-    let in_namespace = |arguments: &[&str]| {
-        let mut command = site.command("unshare");
-        command.args(["--user", "--map-root-user", "--mount", "sh", "-c", script, "sh"]).args(arguments);
-        command
-    };
-    if !in_namespace(&["true"]).status().is_ok_and(|status| status.success()) {
-        return eprintln!("skipped: this machine allows no mount namespace");
+}
+
+#[test]
+#[ignore = "needs journal"]
+fn the_hosts_journal_resumes_and_reports_a_cursor_that_is_gone() {
+    let Some(host) = Host::new(MACHINE) else { return };
+    for numbers in [5000..5010, 5010..5020] {
+        host.log(numbers.clone());
+        assert_each_once(seqs(&host.once().records()), numbers);
     }
-    let printed = fs::File::create(site.path("daemon.out")).unwrap();
-    let mut daemon = in_namespace(&[crate::harness::SHIPQ, "run", "-c", "shipq.yaml"]).stdout(printed).spawn().unwrap();
-    let waited = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-        eventually("both boots ship", || site.printed().len() >= 10);
-        log(1005..1010);
-        eventually("the later entries ship", || site.printed().len() >= 15);
-    }));
-    daemon.kill().and_then(|()| daemon.wait()).unwrap();
-    waited.unwrap();
-    assert_each_once(
-        site.printed().iter().map(|record| record["SEQ"].as_str().unwrap().parse().unwrap()).collect(),
-        995..1010,
-    );
+    for (numbers, cause) in [(5030..5040, "vacuumed"), (0..10, "earlier times")] {
+        fs::remove_file(host.0.site.path(host.file())).unwrap();
+        host.log(numbers.clone());
+        assert_each_once(seqs(&host.once().says(cause).records()), numbers);
+    }
 }

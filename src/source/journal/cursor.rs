@@ -19,7 +19,7 @@ pub fn resumed(saved: &str, first: &str) -> Resumed {
     if ["b=", "m=", "t=", "x="].iter().all(|key| part(saved, key) == part(first, key)) {
         return Resumed::AtSaved;
     }
-    let distance = || number(first, "i=")?.checked_sub(number(saved, "i=")?)?.checked_sub(1);
+    let distance = || sequence_number(first)?.checked_sub(sequence_number(saved)?)?.checked_sub(1);
     match distance().filter(|_| part(saved, "s=") == part(first, "s=")) {
         Some(0) => Resumed::AtNext,
         missing => Resumed::AfterGap(missing),
@@ -30,6 +30,10 @@ pub fn resumed(saved: &str, first: &str) -> Resumed {
 pub fn is_earlier_stranger(entry: &str, saved: &str) -> bool {
     let earlier = number(entry, "t=").zip(number(saved, "t=")).is_some_and(|(entry, saved)| entry < saved);
     earlier && ["b=", "s="].iter().all(|key| part(entry, key) != part(saved, key))
+}
+
+pub fn sequence_number(cursor: &str) -> Option<u64> {
+    number(cursor, "i=")
 }
 
 fn number(cursor: &str, key: &str) -> Option<u64> {

@@ -6,6 +6,9 @@
 use std::io::{self, BufRead, Read};
 use std::ops::Range;
 
+/// A buffer that a huge entry has stretched beyond this is given back.
+const KEPT_BYTES: usize = 1 << 20;
+
 /// The fields of one entry, in a buffer that serves for every entry.
 #[derive(Debug, Default)]
 pub struct Entry {
@@ -24,14 +27,15 @@ impl Entry {
         self.fields().find(|field| field.0 == name.as_bytes()).map(|field| field.1)
     }
 
-    pub fn cursor(&self) -> &[u8] {
-        self.get("__CURSOR").unwrap_or_default()
+    pub fn cursor(&self) -> &str {
+        self.get("__CURSOR").and_then(|cursor| str::from_utf8(cursor).ok()).unwrap_or_default()
     }
 
     /// Reads the next entry, keeping about `max_bytes` of it. False at the end of the input; an entry that the
     /// end cuts is left out, since the next run of journalctl brings it whole.
     pub fn read(&mut self, input: &mut impl BufRead, max_bytes: usize) -> io::Result<bool> {
         self.data.clear();
+        self.data.shrink_to(KEPT_BYTES);
         self.fields.clear();
         self.truncated = false;
         loop {
@@ -128,17 +132,14 @@ pub(super) mod tests {
             assert!(read_all(&export[..cut], 100).is_empty(), "cut at {cut}");
         }
         let entry = read_all(&export, 100).remove(0);
-        assert_eq!(
-            (entry.cursor(), entry.get("A"), entry.get("EMPTY")),
-            (&b"a"[..], Some(&b"b=c"[..]), Some(&b""[..]))
-        );
+        assert_eq!((entry.cursor(), entry.get("A"), entry.get("EMPTY")), ("a", Some(&b"b=c"[..]), Some(&b""[..])));
         assert_eq!(entry.get("MESSAGE").unwrap(), b"x\n\n\xff=\r");
     }
 
     #[test]
     fn a_damaged_entry_does_not_swallow_the_next() {
         let entries = read_all(b"__CURSOR=a\nA=1\n__CURSOR=b\nB=2\n\n", 100);
-        assert_eq!(entries.iter().map(Entry::cursor).collect::<Vec<_>>(), [b"a", b"b"]);
+        assert_eq!(entries.iter().map(Entry::cursor).collect::<Vec<_>>(), ["a", "b"]);
     }
 
     #[test]

@@ -1,10 +1,12 @@
 //! The `journal` source: systemd's journal, read through journalctl.
 
-mod access;
+mod block;
 mod cursor;
 mod export;
-mod follow;
+mod health;
+mod host;
 mod journalctl;
+mod paths;
 mod record;
 mod units;
 
@@ -12,9 +14,8 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::access::Health;
-use self::follow::Follower;
-use self::journalctl::{HOST_FOLDERS, Journal};
+use self::health::Health;
+use self::host::{Follower, HOST_FOLDERS};
 use self::units::Units;
 use super::{Build, Context, Source};
 use crate::config::{LocalPath, Size};
@@ -27,7 +28,7 @@ pub struct Config {
     /// Only these units, by name or glob pattern. The default is every entry.
     #[schemars(with = "Vec<String>")]
     units: Units,
-    /// More journals: folders of journal files, or single files.
+    /// More journals: folders of journal files, single files or globs.
     paths: Vec<LocalPath>,
     /// Whether to read this host's own journal. The default is true, unless one of `paths` is a part of it.
     local: Option<bool>,
@@ -62,22 +63,16 @@ enum StartAt {
 }
 
 impl Config {
-    fn journals(&self) -> Vec<Journal> {
+    fn reads_host(&self) -> bool {
         // Its entries would come twice.
         let overlaps = self.paths.iter().any(|path| HOST_FOLDERS.iter().any(|folder| path.starts_with(folder)));
-        let mut journals = Vec::from_iter(self.local.unwrap_or(!overlaps).then_some(Journal::Local));
-        for journal in self.paths.iter().map(|path| Journal::At(path.0.clone())) {
-            if !journals.contains(&journal) {
-                journals.push(journal);
-            }
-        }
-        journals
+        self.local.unwrap_or(!overlaps)
     }
 }
 
 impl Build for Config {
     fn check(&self) -> Result<()> {
-        ensure!(!self.journals().is_empty(), "`local: false` needs `paths`");
+        ensure!(self.reads_host() || !self.paths.is_empty(), "`local: false` needs `paths`");
         ensure!(self.max_record_size <= Size::mib(128), "max_record_size can be at most 128MiB");
         Ok(())
     }
@@ -86,45 +81,36 @@ impl Build for Config {
         self.check()?;
         let state = cx.intake.state()?;
         // Found before the daemon says that it is ready, so that whatever is logged from then on ships.
-        let end = |journal: &Journal| {
-            let wanted =
-                self.start_at == StartAt::End && !journal.is_absent() && saved_cursor(&state, journal).is_none();
-            wanted.then(|| access::check(journal).and_then(|()| journal.last_cursor(&cx.stop)).ok()).flatten()
-        };
-        let journals = self.journals().into_iter().map(|journal| (end(&journal), journal)).collect();
-        Ok(Box::new(Journals { config: self.clone(), journals }))
+        let first_cursor = self.reads_host().then(|| host::first_cursor(self, &state, &cx.stop)).flatten();
+        let paths = (!self.paths.is_empty()).then(|| paths::Reader::new(self, &state, &cx.stop)).transpose()?;
+        Ok(Box::new(Journals { config: self.clone(), first_cursor, paths }))
     }
-}
-
-fn saved_cursor(state: &[(Vec<u8>, Vec<u8>)], journal: &Journal) -> Option<String> {
-    let (_, cursor) = state.iter().find(|(key, _)| *key == journal.key())?;
-    Some(String::from_utf8_lossy(cursor).into_owned())
 }
 
 struct Journals {
     config: Config,
-    /// Each with the cursor of its end, if it is to start there.
-    journals: Vec<(Option<String>, Journal)>,
+    /// Of this host's journal.
+    first_cursor: Option<String>,
+    paths: Option<paths::Reader>,
 }
 
 impl Source for Journals {
     fn run(self: Box<Self>, cx: &Context) -> Result<()> {
-        let state = cx.intake.state()?;
-        let (stop, span, health) = (cx.stop.child(), tracing::Span::current(), Health::new(&cx.failure));
-        let follow = |(end, journal): &(Option<String>, Journal)| {
-            let follower = Follower::new(&self.config, cx, journal, &stop, saved_cursor(&state, journal));
-            let result = span.in_scope(|| follower.or_start_after(end.clone()).run(&health));
-            // The daemon starts the whole source again. Under `--once`, the other journals are read to their end.
-            if result.is_err() && !cx.once {
+        let Self { config, first_cursor, paths } = *self;
+        let (stop, span, health) = (cx.stop.child(), tracing::Span::current(), Health::new(cx));
+        // The daemon starts the whole source again. Under `--once`, the other journals are read to their end.
+        let end_all = |_: &anyhow::Error| {
+            if !cx.once {
                 stop.stop();
             }
-            result
         };
         std::thread::scope(|scope| {
-            let threads: Vec<_> = self.journals.iter().map(|journal| scope.spawn(|| follow(journal))).collect();
-            threads
-                .into_iter()
-                .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            let read = |paths: paths::Reader| span.in_scope(|| paths.run(cx, &stop, &health)).inspect_err(end_all);
+            let others = paths.map(|paths| scope.spawn(move || read(paths)));
+            let follow = || Follower::new(&config, cx, &stop, &health).run(first_cursor).inspect_err(end_all);
+            let own = if config.reads_host() { follow() } else { Ok(()) };
+            let joined = others.map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            own.and(joined.unwrap_or(Ok(())))
         })
     }
 }
@@ -135,11 +121,8 @@ mod tests {
 
     #[test]
     fn paths_are_read_besides_the_hosts_journal_and_never_double_it() {
-        let journals = |text| crate::config::from_yaml::<Config>(text, "/".as_ref()).unwrap().journals();
-        let at = |path: &str| Journal::At(path.into());
-        assert_eq!(journals("{}"), [Journal::Local]);
-        assert_eq!(journals("paths: [/mnt/a, /mnt/a/]"), [Journal::Local, at("/mnt/a")]);
-        assert_eq!(journals("{paths: /mnt/a, local: false}"), [at("/mnt/a")]);
-        assert_eq!(journals("paths: /var/log/journal/remote"), [at("/var/log/journal/remote")]);
+        let reads_host = |text| crate::config::from_yaml::<Config>(text, "/".as_ref()).unwrap().reads_host();
+        assert!(reads_host("{}") && reads_host("paths: [/mnt/a]"));
+        assert!(!reads_host("{paths: /mnt/a, local: false}") && !reads_host("paths: /var/log/journal/remote"));
     }
 }

@@ -46,6 +46,7 @@ impl Units {
             let names_unit = match name {
                 b"_SYSTEMD_UNIT" | b"_SYSTEMD_USER_UNIT" | b"_SYSTEMD_SLICE" => true,
                 b"UNIT" => entry.get("_PID") == Some(b"1"),
+                b"USER_UNIT" => entry.get("_COMM") == Some(b"systemd"),
                 b"COREDUMP_UNIT" | b"OBJECT_SYSTEMD_UNIT" => entry.get("_UID") == Some(b"0"),
                 _ => false,
             };
@@ -67,5 +68,7 @@ mod tests {
         assert!(!own("nginx.socket") && !own("nginx2.service"));
         let about = |pid: &[u8]| units.matches(&entry(&[("UNIT", b"nginx.service"), ("_PID", pid)]));
         assert!(about(b"1") && !about(b"4242"));
+        let for_user = |program: &[u8]| units.matches(&entry(&[("USER_UNIT", b"app@2.service"), ("_COMM", program)]));
+        assert!(for_user(b"systemd") && !for_user(b"logger"));
     }
 }
