@@ -7,15 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
 
 use anyhow::Result;
-use crossbeam_channel::{Receiver, Sender};
 use shipq_storage::StateUpdate;
 use tokio::sync::Semaphore;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::facts::{Facts, Filter, Verdict};
-use super::runtime::Runtime;
+use super::lookout::Lookout;
+use super::runtime::{Description, Runtime};
 use crate::source::file::disk::{Micros, SECOND};
 use crate::source::file::track::{State, decode, encode};
 use crate::stop::{Stop, runtime};
@@ -29,12 +30,14 @@ const YOUTH: Micros = 2 * SECOND;
 const AFTERLIFE: Micros = 10 * SECOND;
 const CONCURRENT_REQUESTS: usize = 8;
 
-type Answer = (PathBuf, Result<Option<Vec<Facts>>>);
+type Answer = (PathBuf, Description);
 
 /// A container, or a pod of them.
 struct Entry {
     runtime: usize,
     verdicts: Option<Vec<Verdict>>,
+    /// They were made in this run.
+    is_described: bool,
     /// Why the API gave none.
     doubt: Option<Doubt>,
     /// Steady times. With no `due`, a request is under way.
@@ -55,7 +58,8 @@ pub struct Catalog {
     pub trouble: Option<String>,
     /// The source reads what containers print, not their files.
     reads_output: bool,
-    filter: Filter,
+    filter: Arc<Filter>,
+    lookout: Arc<Lookout>,
     /// Stored verdicts hold only for the filter that made them.
     digest: u64,
     entries: BTreeMap<PathBuf, Entry>,
@@ -70,15 +74,13 @@ impl Catalog {
     pub fn new(
         runtimes: Vec<Arc<dyn Runtime>>,
         filter: Filter,
+        lookout: Arc<Lookout>,
         reads_output: bool,
         state: &State,
         now: Micros,
         stop: Stop,
     ) -> Result<Self> {
-        let Filter { include_labels, exclude_labels, include_env, exclude_env, labels, env } = &filter;
-        let rules = [include_labels, exclude_labels, include_env, exclude_env]
-            .map(|rules| rules.iter().map(|(name, pattern)| (name, pattern.as_str())).collect::<Vec<_>>());
-        let digest = xxh3_64(&encode(&(rules, labels, env)));
+        let digest = digest(&filter);
         let (mut entries, mut unsaved) = (BTreeMap::new(), BTreeSet::new());
         for (folder, value) in state.iter().filter_map(|(key, value)| Some((key.strip_prefix(KEY_PREFIX)?, value))) {
             let folder = PathBuf::from(std::ffi::OsString::from_vec(folder.to_vec()));
@@ -90,12 +92,13 @@ impl Catalog {
                 _ => _ = unsaved.insert(folder),
             }
         }
-        let (answers, permits) = (crossbeam_channel::unbounded(), Arc::new(Semaphore::new(CONCURRENT_REQUESTS)));
+        let (answers, permits) = (mpsc::channel(), Arc::new(Semaphore::new(CONCURRENT_REQUESTS)));
         Ok(Self {
             runtimes,
             trouble: None,
             reads_output,
-            filter,
+            filter: Arc::new(filter),
+            lookout,
             digest,
             entries,
             unsaved,
@@ -109,10 +112,10 @@ impl Catalog {
     /// Takes in the folders that exist and the API's answers, and asks what is due. True if a verdict has changed.
     pub fn refresh(&mut self, now: Micros) -> bool {
         self.listed = now;
+        self.lookout.expire(now);
         for (index, runtime) in self.runtimes.iter().enumerate() {
-            let children = std::fs::read_dir(runtime.root()).into_iter().flatten().flatten();
-            for folder in children.filter(|child| child.file_type().is_ok_and(|kind| !kind.is_file())) {
-                self.entries.entry(folder.path()).or_insert_with(|| Entry::new(index, now)).seen = now;
+            for folder in self.lookout.folders(runtime.root()) {
+                self.entries.entry(folder).or_insert_with(|| Entry::new(index, now)).seen = now;
             }
         }
         let mut changed = false;
@@ -144,11 +147,11 @@ impl Catalog {
             if entry.due.take_if(|due| *due <= now).is_none() {
                 continue;
             }
-            let (api, folder) = (self.runtimes[entry.runtime].clone(), folder.clone());
+            let (api, folder, filter) = (self.runtimes[entry.runtime].clone(), folder.clone(), self.filter.clone());
             let (answers, permits, stop) = (self.answers.0.clone(), self.permits.clone(), self.stop.clone());
             let request = async move {
                 let _permit = permits.acquire().await;
-                let facts = api.describe(&folder.file_name().unwrap_or_default().to_string_lossy()).await;
+                let facts = api.describe(&folder.file_name().unwrap_or_default().to_string_lossy(), &filter).await;
                 answers.send((folder, facts)).ok();
             };
             runtime().spawn(async move { stop.unless_stopped(request).await });
@@ -165,19 +168,24 @@ impl Catalog {
         let Ok(Some(containers)) = answer else {
             entry.doubt = Some(if answer.is_ok() { Doubt::NotFound } else { Doubt::Unreachable });
             let longest = if entry.verdicts.is_some() { REFRESH } else { 15 * SECOND };
-            entry.due = Some(now + ((now - entry.appeared) / 2).min(longest));
+            entry.ask_again(now, longest);
             return false;
         };
-        let judge = |mut facts: Facts| {
-            let driver = facts.foreign_driver.take().filter(|_| self.reads_output && entry.verdicts.is_none());
-            let verdict = self.filter.judge(facts);
-            if let (Some(driver), Some(name), Some(true)) = (driver, &verdict.name, verdict.allowed) {
-                tracing::warn!("container {name:?} is not read: its logging driver is {driver:?}, not json-file");
+        let is_final = containers.iter().all(|facts| !facts.provisional && self.filter.allows(facts).is_some());
+        let judge = |facts: Facts| {
+            if !entry.is_described {
+                warn_of(&facts, &self.filter, self.reads_output);
             }
-            verdict
+            let verdict = self.filter.judge(facts);
+            // A container keeps its variables, whatever becomes of the objects that they came from.
+            let earlier = entry.verdicts.iter().flatten().find(|earlier| earlier.name == verdict.name);
+            earlier.filter(|_| verdict.allowed.is_none()).cloned().unwrap_or(verdict)
         };
         let verdicts = Some(containers.into_iter().map(judge).collect());
-        (entry.doubt, entry.due) = (None, Some(now + REFRESH));
+        (entry.is_described, entry.doubt, entry.due) = (true, None, Some(now + REFRESH));
+        if !is_final {
+            entry.ask_again(now, REFRESH);
+        }
         let changed = entry.verdicts != verdicts;
         entry.verdicts = verdicts;
         self.unsaved.extend(changed.then_some(folder));
@@ -186,7 +194,9 @@ impl Catalog {
 
     /// Whether an answer that matters is expected any moment.
     pub fn is_expecting(&self, now: Micros) -> bool {
-        self.entries.values().any(|entry| entry.verdicts.is_none() && entry.is_pending(now))
+        let is_open = |verdicts: &Vec<Verdict>| verdicts.iter().any(|verdict| verdict.allowed.is_none());
+        let mut unanswered = self.entries.values().filter(|entry| !entry.is_described && entry.is_pending(now));
+        unanswered.any(|entry| entry.verdicts.as_ref().is_none_or(is_open))
     }
 
     /// The verdict on the container that writes `log`, and whether it is the last word. None while it is expected.
@@ -245,9 +255,39 @@ impl Catalog {
     }
 }
 
+fn warn_of(facts: &Facts, filter: &Filter, reads_output: bool) {
+    let name = facts.title();
+    match (filter.allows(facts), &facts.foreign_driver, &facts.obstacle) {
+        (Some(true), Some(driver), _) if reads_output => {
+            tracing::warn!("container {name:?} is not read: its logging driver is {driver:?}, not json-file")
+        }
+        (Some(true), _, Some(cause)) if filter.lacks_fields(facts) => {
+            tracing::warn!("container {name:?} ships without some of its variables: {cause}")
+        }
+        (None, _, cause) => {
+            let cause = cause.as_deref().unwrap_or("where it comes from is gone, or known only to the kubelet");
+            tracing::warn!("container {name:?} waits, because the lists need a variable that can't be seen: {cause}")
+        }
+        _ => {}
+    }
+}
+
+fn digest(filter: &Filter) -> u64 {
+    let Filter { include_labels, exclude_labels, include_env, exclude_env, labels, env } = filter;
+    let rules = [include_labels, exclude_labels, include_env, exclude_env]
+        .map(|rules| rules.iter().map(|(name, pattern)| (name, pattern.as_str())).collect::<Vec<_>>());
+    // A stored verdict without this bit may have overlooked `envFrom`.
+    xxh3_64(&encode(&(rules, labels, env))) ^ u64::from(exclude_env.iter().next().is_some())
+}
+
 impl Entry {
     fn new(runtime: usize, now: Micros) -> Self {
-        Self { runtime, verdicts: None, doubt: None, appeared: now, seen: now, due: Some(now) }
+        Self { runtime, verdicts: None, is_described: false, doubt: None, appeared: now, seen: now, due: Some(now) }
+    }
+
+    /// The longer it has been here, the less likely it is that another answer comes soon.
+    fn ask_again(&mut self, now: Micros, longest: Micros) {
+        self.due = Some(now + ((now - self.appeared) / 2).min(longest));
     }
 
     fn is_pending(&self, now: Micros) -> bool {

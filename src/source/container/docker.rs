@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
+use futures::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::facts::{Facts, Mount, Values};
-use super::runtime::{Runtime, get, on_host};
+use super::facts::{Facts, Filter, Mount, Values};
+use super::lookout::{DOCKER_CONFIG, Lookout};
+use super::runtime::{Description, Runtime, get, on_host};
 use crate::config::LocalPath;
 use crate::net::{Endpoint, http};
 use crate::tls::ClientTls;
@@ -48,15 +51,21 @@ pub struct Docker {
     socket: PathBuf,
     root: PathBuf,
     host_root: PathBuf,
+    lookout: Arc<Lookout>,
 }
 
 impl Docker {
     /// `last_root` is what [`Runtime::root`] was in an earlier run.
-    pub async fn connect(options: &Options, host_root: &Path, last_root: Option<PathBuf>) -> Result<Self> {
+    pub async fn connect(
+        options: &Options,
+        host_root: &Path,
+        last_root: Option<PathBuf>,
+        lookout: Arc<Lookout>,
+    ) -> Result<Self> {
         let socket = options.socket(host_root);
         let client = http::builder(&ClientTls::default())?.unix_socket(&*socket).build()?;
         let api = Endpoint::parse("http://docker")?;
-        let mut docker = Self { client, api, socket, root: PathBuf::new(), host_root: host_root.to_owned() };
+        let mut docker = Self { client, api, socket, root: PathBuf::new(), host_root: host_root.to_owned(), lookout };
         let containers = |data_root: &Path| on_host(host_root, data_root).join("containers");
         docker.root = match &options.data_root {
             Some(data_root) => std::path::absolute(data_root.join("containers"))?,
@@ -78,12 +87,30 @@ impl Docker {
         get(request).await.with_context(|| format!("cannot ask Docker at {}", self.socket.display()))
     }
 
+    async fn inspect(&self, id: &str) -> Description {
+        let folder = self.root.join(id);
+        let stored = || serde_json::from_slice(&self.lookout.read(&folder.join(DOCKER_CONFIG))?).ok();
+        let (mut pauses, mut last_stored) = ((1..=SETUP_TRIES).map(|turn| SETUP_PAUSE * turn), stored());
+        let nothing = loop {
+            let answer = match self.get(&["containers", id, "json"]).await {
+                Ok(Some(container)) => return Ok(Some(vec![self.facts(id, container)])),
+                nothing => nothing.map(|_| None),
+            };
+            // The folder comes first, then that file, then its volumes, and only then does the API know the container.
+            let pause = pauses.next().filter(|_| answer.is_ok() && is_new(&folder));
+            last_stored = stored().or(last_stored);
+            let Some(pause) = pause else { break answer };
+            tokio::time::sleep(pause).await;
+        };
+        last_stored.map_or(nothing, |stored| Ok(Some(vec![Facts { provisional: true, ..self.facts(id, stored) }])))
+    }
+
     fn facts(&self, id: &str, container: Container) -> Facts {
         let Container { name, config, mounts, mount_points, graph_driver, host_config } = container;
         let driver = host_config.map(|host| host.log_config.r#type);
         let variable = |text: String| match text.split_once('=') {
-            Some((name, value)) => (name.to_owned(), Some(value.to_owned())),
-            None => (text, Some(String::new())),
+            Some((name, value)) => (name.to_owned(), value.to_owned()),
+            None => (text, String::new()),
         };
         let volumes = mounts.into_iter().flatten().chain(mount_points.into_iter().flat_map(BTreeMap::into_values));
         let own_layer = graph_driver.and_then(|driver| driver.data?.remove("UpperDir"));
@@ -95,15 +122,15 @@ impl Docker {
             name: Some(name.trim_start_matches('/').to_owned()),
             id: Some(id.to_owned()),
             image: Some(config.image),
-            labels: Values::all(config.labels.into_iter().flatten().map(|(name, value)| (name, Some(value)))),
+            labels: Values::all(config.labels.into_iter().flatten()),
             env: Values::all(config.env.into_iter().flatten().map(variable)),
             mounts: on_disk.map(mount).collect(),
             foreign_driver: driver.filter(|driver| !matches!(driver.as_str(), "json-file" | "none" | "")),
+            ..Facts::default()
         }
     }
 }
 
-#[async_trait::async_trait]
 impl Runtime for Docker {
     fn root(&self) -> &Path {
         &self.root
@@ -121,25 +148,8 @@ impl Runtime for Docker {
         Facts { id: Some(folder.to_owned()), ..Facts::default() }
     }
 
-    async fn describe(&self, id: &str) -> Result<Option<Vec<Facts>>> {
-        let (folder, mut stored) = (self.root.join(id), None);
-        let mut pauses = (1..=SETUP_TRIES).map(|turn| SETUP_PAUSE * turn);
-        let container = loop {
-            // Read first, because a container run with `--rm` can be gone before the API answers.
-            let json = tokio::fs::read(folder.join("config.v2.json")).await;
-            stored = json.ok().and_then(|json| serde_json::from_slice(&json).ok()).or(stored);
-            let answer = self.get(&["containers", id, "json"]).await;
-            // The folder comes first, then that file, then its volumes, and only then does the API know the container.
-            if let (Ok(None), true, Some(pause)) = (&answer, is_new(&folder), pauses.next()) {
-                tokio::time::sleep(pause).await;
-                continue;
-            }
-            match (answer, stored) {
-                (Ok(Some(container)), _) | (_, Some(container)) => break container,
-                (nothing, None) => return nothing.map(|_| None),
-            }
-        };
-        Ok(Some(vec![self.facts(id, container)]))
+    fn describe<'a>(&'a self, id: &'a str, _: &'a Filter) -> BoxFuture<'a, Description> {
+        Box::pin(self.inspect(id))
     }
 }
 

@@ -11,34 +11,68 @@ use crate::pattern::Pattern;
 use crate::source::file::track::path_bytes;
 
 /// The labels by which container runtimes know a container of a pod.
-pub const NAMESPACE_LABEL: &str = "io.kubernetes.pod.namespace";
-pub const POD_LABEL: &str = "io.kubernetes.pod.name";
-pub const CONTAINER_LABEL: &str = "io.kubernetes.container.name";
+const NAMESPACE_LABEL: &str = "io.kubernetes.pod.namespace";
+const POD_LABEL: &str = "io.kubernetes.pod.name";
+const CONTAINER_LABEL: &str = "io.kubernetes.container.name";
 
-/// Labels or variables. It has no `Debug`, since variables hold secrets.
-#[derive(Clone, Default)]
+/// It has no `Debug`, since variables hold secrets.
+#[derive(Clone)]
+pub enum Value {
+    Plain(String),
+    /// It can be matched, but never ships.
+    Secret(String),
+    /// It is set, to something that can't be seen.
+    Hidden,
+    /// It may or may not be set.
+    Doubtful,
+}
+
+/// Labels or variables. By default nothing is known of any.
+#[derive(Clone)]
 pub struct Values {
-    /// None stands for a value that is set but can't be seen.
-    pub known: BTreeMap<String, Option<String>>,
-    /// What isn't listed isn't set.
-    pub complete: bool,
+    pub known: BTreeMap<String, Value>,
+    /// Any other name is not set, unless it starts with one of these.
+    pub doubted: Vec<String>,
+}
+
+impl Default for Values {
+    fn default() -> Self {
+        Self { known: BTreeMap::new(), doubted: vec![String::new()] }
+    }
 }
 
 impl Values {
-    pub fn all(values: impl IntoIterator<Item = (String, Option<String>)>) -> Self {
-        Self { known: values.into_iter().collect(), complete: true }
+    pub fn all(values: impl IntoIterator<Item = (String, String)>) -> Self {
+        Self { known: values.into_iter().map(|(name, value)| (name, Value::Plain(value))).collect(), doubted: vec![] }
     }
 
-    pub fn get(&self, name: &str) -> Option<&String> {
-        self.known.get(name)?.as_ref()
+    /// Notes that something unseen may have set any name that starts with `prefix`.
+    pub fn doubt(&mut self, prefix: &str) {
+        self.known
+            .iter_mut()
+            .filter(|(name, _)| name.starts_with(prefix))
+            .for_each(|(_, value)| *value = Value::Hidden);
+        self.doubted.push(prefix.to_owned());
+    }
+
+    /// None if it is not set.
+    pub fn value(&self, name: &str) -> Option<&Value> {
+        let is_doubted = || self.doubted.iter().any(|prefix| name.starts_with(prefix));
+        self.known.get(name).or_else(|| is_doubted().then_some(&Value::Doubtful))
+    }
+
+    /// The value, if it may ship.
+    fn get(&self, name: &str) -> Option<&String> {
+        if let Value::Plain(text) = self.known.get(name)? { Some(text) } else { None }
     }
 
     /// None if that can't be told.
     fn matches(&self, name: &str, pattern: &Pattern) -> Option<bool> {
-        match self.known.get(name) {
-            Some(Some(value)) => pattern.try_is_match(value).ok(),
-            Some(None) => pattern.as_str().is_empty().then_some(true),
-            None => self.complete.then_some(false),
+        match self.value(name) {
+            Some(Value::Plain(text) | Value::Secret(text)) => pattern.try_is_match(text).ok(),
+            Some(Value::Hidden) => pattern.as_str().is_empty().then_some(true),
+            Some(Value::Doubtful) => None,
+            None => Some(false),
         }
     }
 }
@@ -62,14 +96,25 @@ pub struct Facts {
     pub mounts: Vec<Mount>,
     /// A logging driver whose output can't be read.
     pub foreign_driver: Option<String>,
+    /// Why some variables can't be seen.
+    pub obstacle: Option<String>,
+    /// Asking again may tell more.
+    pub provisional: bool,
 }
 
 impl Facts {
     /// What the path of its log says of a container in a pod.
     pub fn in_pod(namespace: &str, pod: &str, container: &str) -> Self {
         let labels = [(NAMESPACE_LABEL, namespace), (POD_LABEL, pod), (CONTAINER_LABEL, container)];
-        let known = labels.into_iter().map(|(name, value)| (name.to_owned(), Some(value.to_owned()))).collect();
-        Self { name: Some(container.to_owned()), labels: Values { known, complete: false }, ..Self::default() }
+        let mut facts = Self { name: Some(container.to_owned()), ..Self::default() };
+        facts.labels.known.extend(labels.map(|(name, value)| (name.to_owned(), Value::Plain(value.to_owned()))));
+        facts
+    }
+
+    /// Its name, after those of its namespace and pod.
+    pub fn title(&self) -> String {
+        let parts = [self.labels.get(NAMESPACE_LABEL), self.labels.get(POD_LABEL), self.name.as_ref()];
+        parts.into_iter().flatten().cloned().collect::<Vec<_>>().join("/")
     }
 }
 
@@ -109,7 +154,18 @@ impl Filter {
         Verdict { name: facts.name, allowed, fields, mounts: facts.mounts }
     }
 
-    fn allows(&self, facts: &Facts) -> Option<bool> {
+    /// The variables that it matches or adds.
+    pub fn variables(&self) -> impl Iterator<Item = &String> {
+        self.include_env.iter().chain(self.exclude_env.iter()).map(|(name, _)| name).chain(&self.env)
+    }
+
+    /// Whether a variable that is to become a field can't be seen.
+    pub fn lacks_fields(&self, facts: &Facts) -> bool {
+        self.env.iter().any(|name| matches!(facts.env.value(name), Some(Value::Hidden | Value::Doubtful)))
+    }
+
+    /// None if that can't be told.
+    pub fn allows(&self, facts: &Facts) -> Option<bool> {
         let lists = [
             (&self.include_labels, &facts.labels, true),
             (&self.include_env, &facts.env, true),
@@ -154,15 +210,14 @@ mod tests {
     }
 
     fn web() -> Facts {
-        let values = |pairs: &[(&str, Option<&str>)]| {
-            Values::all(pairs.iter().map(|(name, value)| (name.to_string(), value.map(str::to_owned))))
+        let values = |pairs: &[(&str, &str)]| {
+            Values::all(pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())))
         };
-        Facts {
-            name: Some("web-1".into()),
-            labels: values(&[("app", Some("web")), ("a.io/tier", Some("front"))]),
-            env: values(&[("STAGE", Some("prod")), ("PASSWORD", Some("hunter2")), ("FROM_SECRET", None)]),
-            ..Facts::default()
-        }
+        let mut env = values(&[("STAGE", "prod"), ("PASSWORD", "hunter2")]);
+        env.known.extend([("FROM_SECRET".into(), Value::Hidden), ("TOKEN".into(), Value::Secret("t0k".into()))]);
+        env.doubt("DB_");
+        let labels = values(&[("app", "web"), ("a.io/tier", "front")]);
+        Facts { name: Some("web-1".into()), labels, env, ..Facts::default() }
     }
 
     #[test]
@@ -175,6 +230,8 @@ mod tests {
             ("{exclude_labels: {app: db, team: ''}}", Some(true)),
             ("{exclude_env: {FROM_SECRET: ''}}", Some(false)),
             ("{exclude_env: {FROM_SECRET: x}}", None),
+            ("{exclude_env: {TOKEN: ^t0}}", Some(false)),
+            ("{exclude_env: {DB_HOST: ''}}", None),
         ] {
             assert_eq!(filter(rules).judge(web()).allowed, allowed, "{rules}");
         }
@@ -191,7 +248,7 @@ mod tests {
 
     #[test]
     fn only_listed_labels_and_variables_become_fields() {
-        let fields = filter("{labels: [a.io/tier, missing], env: [STAGE, FROM_SECRET]}").judge(web()).fields;
+        let fields = filter("{labels: [a.io/tier, missing], env: [STAGE, FROM_SECRET, TOKEN]}").judge(web()).fields;
         let expected = [("container", "web-1"), ("label_a_io_tier", "front"), ("env_STAGE", "prod")];
         assert_eq!(fields, expected.map(|(name, value)| (name.to_owned(), value.to_owned())));
     }

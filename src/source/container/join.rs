@@ -3,11 +3,11 @@
 //! What is still open is stored with the file's offset. That offset can't simply stay behind, because the other
 //! stream's records pass the open one, and the file may be rotated before it ends.
 
-use std::borrow::Cow;
-
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use crate::record::decode::cri::{Line, NOT_A_LOG_LINE, Stream, is_time};
+use crate::record::json::unescape;
 use crate::source::file::disk::Micros;
 use crate::source::file::frame::{Codec, Flaw, Flush, Framer, Framing, Records, Resume, Text};
 use crate::source::file::read::Reading;
@@ -17,10 +17,21 @@ const DOCKER_FRAGMENT_BYTES: usize = 16 << 10;
 
 #[derive(Deserialize)]
 struct DockerEntry<'a> {
-    #[serde(borrow, default)]
-    log: Cow<'a, str>,
+    /// It always has an escape, for which serde would allocate.
+    #[serde(borrow)]
+    log: Option<&'a RawValue>,
     stream: &'a str,
     time: &'a str,
+}
+
+fn parse_docker<'a>(line: &'a [u8], text: &'a mut String) -> Option<Line<'a>> {
+    let entry = serde_json::from_str::<DockerEntry>(simdutf8::basic::from_utf8(line).ok()?).ok()?;
+    let escaped = entry.log.map_or(Some(""), |log| log.get().strip_prefix('"')?.strip_suffix('"'))?;
+    text.clear();
+    unescape(escaped, |piece| text.push_str(piece));
+    let (partial, time) = (!text.ends_with('\n'), entry.time.as_bytes());
+    let text = text.strip_suffix('\n').unwrap_or(text).as_bytes();
+    is_time(time).then_some(Line { time, stream: Stream::named(entry.stream.as_bytes())?, partial, text })
 }
 
 /// Whether the records are all complete CRI lines, which can go into the queue as they are.
@@ -35,6 +46,8 @@ pub fn are_whole(data: &[u8], records: &Records, framing: &Framing) -> bool {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Joiner {
     streams: [Open; 2],
+    #[serde(skip)]
+    unescaped: String,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -72,15 +85,10 @@ impl Joiner {
         if let Some(line) = Line::parse(line) {
             return self.streams[line.stream as usize].push(line, false, now, out);
         }
-        let entry = serde_json::from_slice::<DockerEntry>(line).ok().filter(|entry| is_time(entry.time.as_bytes()));
-        let Some((stream, entry)) = entry.and_then(|entry| Some((Stream::named(entry.stream.as_bytes())?, entry)))
-        else {
-            return out.text.push(&[line], Some(Flaw::Other(NOT_A_LOG_LINE)));
-        };
-        let whole = entry.log.strip_suffix('\n');
-        let text = whole.unwrap_or(&entry.log).as_bytes();
-        let line = Line { time: entry.time.as_bytes(), stream, partial: whole.is_none(), text };
-        self.streams[stream as usize].push(line, true, now, out);
+        match parse_docker(line, &mut self.unescaped) {
+            Some(line) => self.streams[line.stream as usize].push(line, true, now, out),
+            None => out.text.push(&[line], Some(Flaw::Other(NOT_A_LOG_LINE))),
+        }
     }
 
     /// Ships what has been idle for long enough at `now`, and returns when the next will have been.

@@ -1,13 +1,14 @@
 //! The `container` source: what Docker and Kubernetes containers print, or the files that they write.
 //!
-//! The tailing is that of the `file` source. This adds who wrote each file (`catalog`, `docker`, `kubernetes`),
-//! whether it may ship (`facts`), and the unwrapping of the runtimes' log formats (`join`, `streams`).
+//! The tailing is that of the `file` source. This adds who wrote each file (`catalog`, `docker`, `kubernetes`,
+//! `lookout`), whether it may ship (`facts`), and the unwrapping of the runtimes' log formats (`join`, `streams`).
 
 mod catalog;
 mod docker;
 mod facts;
 mod join;
 mod kubernetes;
+mod lookout;
 mod runtime;
 mod scope;
 mod streams;
@@ -23,6 +24,7 @@ use docker::Docker;
 use facts::{Filter, field_name};
 use join::{Joiner, Output};
 use kubernetes::Kubernetes;
+use lookout::Lookout;
 use runtime::{API_TIMEOUT, Runtime};
 use schemars::JsonSchema;
 use scope::Containers;
@@ -31,7 +33,7 @@ use shipq_storage::Origin;
 use streams::Streams;
 
 use super::file::batch::Batch;
-use super::file::disk::Now;
+use super::file::disk::{Disk, Now};
 use super::file::frame::{Codec, Records, Text};
 use super::file::track::{State, Tracker};
 use super::{Build, Context, EachBlock, Source, file};
@@ -102,7 +104,7 @@ impl Config {
         file::Options { encoding, multiline, max_record_size, oversize, ..self.files.clone() }
     }
 
-    fn runtimes(&self, state: &State, cx: &Context) -> Result<Vec<Arc<dyn Runtime>>> {
+    fn runtimes(&self, state: &State, lookout: &Arc<Lookout>, cx: &Context) -> Result<Vec<Arc<dyn Runtime>>> {
         let host_root = std::path::absolute(self.hosts.host_root.as_deref().unwrap_or(Path::new("/")))?;
         let Hosts { mut docker, mut kubernetes, .. } = self.hosts.clone();
         if docker.is_none() && kubernetes.is_none() {
@@ -113,7 +115,8 @@ impl Config {
         if let Some(options) = &docker {
             let roots = Tracker::stored_rules(state)?.map(|rules| rules.selection.watched_folders);
             let last_root = roots.into_iter().flatten().find(|root: &PathBuf| root.ends_with("containers"));
-            runtimes.push(Arc::new(cx.stop.block_on(Docker::connect(options, &host_root, last_root))??));
+            let connect = Docker::connect(options, &host_root, last_root, lookout.clone());
+            runtimes.push(Arc::new(cx.stop.block_on(connect)??));
         }
         if let Some(options) = &kubernetes {
             runtimes.push(Arc::new(Kubernetes::new(options, &host_root)?));
@@ -154,10 +157,16 @@ impl Build for Config {
 
 impl Source for Config {
     fn run(self: Box<Self>, cx: &Context) -> Result<()> {
-        let (state, started) = (cx.intake.state()?, Now::read());
+        let (state, started, lookout) = (cx.intake.state()?, Now::read(), Arc::new(Lookout::default()));
+        let (runtimes, filter) = (self.runtimes(&state, &lookout, cx)?, self.filter.clone());
+        if !cx.once {
+            let roots = runtimes.iter().map(|runtime| (runtime.root(), runtime.log_glob().matches('/').count()));
+            lookout.watch(roots, self.reads_streams(), self.files.max_open().div_ceil(2));
+        }
         let mut catalog = Catalog::new(
-            self.runtimes(&state, cx)?,
-            self.filter.clone(),
+            runtimes,
+            filter,
+            lookout.clone(),
             self.reads_streams(),
             &state,
             started.steady,
@@ -174,6 +183,7 @@ impl Source for Config {
             self.reads_streams().then(|| Streams::new(self.files.reading(cx.once), &state, started)).transpose()?;
         let mut containers = Containers::new(catalog, streams, self.files.clone(), cx);
         let rules = containers.rules();
-        file::follow(file::linux::disk_for(&rules), &self.outer_options(), rules, &state, containers, cx)
+        let disk: Arc<dyn Disk> = if self.reads_streams() { lookout } else { file::linux::disk_for(&rules) };
+        file::follow(disk, &self.outer_options(), rules, &state, containers, cx)
     }
 }

@@ -4,16 +4,19 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
+use futures::future::BoxFuture;
 use reqwest::{RequestBuilder, StatusCode};
 use serde::de::DeserializeOwned;
 
-use super::facts::Facts;
+use super::facts::{Facts, Filter};
 use crate::net::http;
 
 pub const API_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REPLY_BYTES: usize = 8 << 20;
 
-#[async_trait::async_trait]
+/// None if the API knows of no such thing.
+pub type Description = Result<Option<Vec<Facts>>>;
+
 pub trait Runtime: Send + Sync {
     /// The folder that holds a folder for each container or pod.
     fn root(&self) -> &Path;
@@ -27,8 +30,8 @@ pub trait Runtime: Send + Sync {
     /// What the path says of the container that writes a log in `folder`. `rest` is the path below that folder.
     fn guess(&self, folder: &str, rest: &Path) -> Facts;
 
-    /// The containers of a folder, or None if the API knows of no such thing.
-    async fn describe(&self, folder: &str) -> Result<Option<Vec<Facts>>>;
+    /// Finds out what `filter` needs to know of the containers of a folder.
+    fn describe<'a>(&'a self, folder: &'a str, filter: &'a Filter) -> BoxFuture<'a, Description>;
 }
 
 /// None for a 404.
