@@ -142,4 +142,16 @@ mod tests {
             assert!(!may(expression), "{expression}");
         }
     }
+
+    #[test]
+    fn bounds_with_nan_rule_nothing_out() {
+        let schema = parquet::schema::parser::parse_message_type("message m { optional double x; }").unwrap();
+        let column = parquet::schema::types::SchemaDescriptor::new(schema.into()).column(0);
+        let is_bounded = |min| {
+            let statistics = Statistics::double(Some(min), Some(9.0), None, Some(0), false);
+            let chunk = ColumnChunkMetaData::builder(column.clone()).set_num_values(2).set_statistics(statistics);
+            bounds_of(&chunk.build().unwrap()).is_some()
+        };
+        assert_eq!([1.0, f64::NAN].map(is_bounded), [true, false]);
+    }
 }

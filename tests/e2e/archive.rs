@@ -169,6 +169,17 @@ fn mistakes_in_the_options_are_named() {
 }
 
 #[test]
+fn a_wiped_data_folder_overwrites_nothing() {
+    let site = Site::with_config(&config("", "path: out, compression: none"));
+    for numbers in [0..5, 5..10] {
+        site.write("in/app.log", numbered_lines(numbers));
+        site.once();
+        fs::remove_dir_all(site.path("data")).unwrap();
+    }
+    assert_each_once(seqs(&archived(&site, "out", ".ndjson")), 0..10);
+}
+
+#[test]
 fn a_blocked_folder_holds_the_data_until_it_is_cleared() {
     let site = Site::with_config(&config("", "path: out, compression: none, batch: {interval: 50ms}"));
     site.write("out", "a file where the folder should be");

@@ -220,3 +220,13 @@ emit(None)",
     assert_eq!(tables[2][0].as_object().unwrap().len(), 3);
     assert!(tables[2][0]["failed_at"].is_string());
 }
+
+#[test]
+fn many_long_partition_fields_still_make_a_short_enough_path() {
+    let (lake, names) = (Lake::embedded(), (0..8).map(|n| format!("f{n:063}")).collect::<Vec<_>>());
+    let site = lake.site(&format!("partition: {{by: none, fields: {names:?}}}"));
+    let record: serde_json::Value = names.iter().map(|name| (name.clone(), name.clone())).collect();
+    site.write("app.log", format!("{record}\n"));
+    site.once();
+    assert_eq!(site.files(lake.warehouse(), ".parquet").len(), 1);
+}

@@ -53,6 +53,19 @@ fn long_lines(numbers: Range<u64>) -> String {
 
 #[test]
 #[ignore = "needs minio"]
+fn an_endpoint_from_the_environment_is_addressed_by_path() {
+    let bucket = Bucket::new();
+    // The SDK does so by itself for an IP address.
+    let endpoint = ("AWS_ENDPOINT_URL_S3", bucket.endpoint.replace("127.0.0.1", "localhost"));
+    let site = Site::with_config(&config(&bucket.url("logs"), "", "").replace("s3: {endpoint: ''}, ", ""));
+    let site = site.env(bucket.env()).env([endpoint]);
+    site.write("app.log", numbered_lines(0..5));
+    site.once();
+    assert_bucket_holds(&site, &bucket, 0..5);
+}
+
+#[test]
+#[ignore = "needs minio"]
 fn a_missing_bucket_holds_the_data_and_shows_in_inspect() {
     let bucket = Bucket::missing(&Server::shared("minio"));
     let site = site(&bucket, &bucket.endpoint, QUICK);
