@@ -1,6 +1,6 @@
 //! Walks the frames of one segment, stepping over damage.
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -28,7 +28,7 @@ pub(crate) enum Step {
 
 #[derive(Debug)]
 pub(crate) struct Scan {
-    path: PathBuf,
+    path: Box<Path>,
     /// A missing file reads as an empty one.
     file: Option<Arc<dyn File>>,
     bad_blocks: Arc<BadBlocks>,
@@ -43,7 +43,7 @@ pub(crate) struct Scan {
 impl Scan {
     /// `from` must be the position of a frame in `extent`, or of a record in one.
     pub fn open(dir: &SegmentDir, buffers: &Buffers, log_id: u64, extent: Range, from: Position) -> Result<Self> {
-        let path = dir.path(extent.start);
+        let path = dir.path(extent.start).into_boxed_path();
         let file = dir.bad_blocks.open(&path)?;
         Ok(Self {
             path,
@@ -88,7 +88,7 @@ impl Scan {
 
     pub fn damage(&self, from: Position, to: Position) -> Gap {
         let offset = file_offset(self.extent.start, from.offset);
-        Gap::new(from, to, GapCause::Damage { file: self.path.clone(), offset })
+        Gap::new(from, to, GapCause::Damage { file: self.path.to_path_buf(), offset })
     }
 
     fn header_at(&mut self, offset: u64) -> Result<Option<Header>> {
