@@ -39,7 +39,8 @@ pub struct Scenario {
     pub limits: Limits,
     /// The database file is deleted, or replaced by an old copy.
     pub loses_database: bool,
-    /// That also happens right after a power cut. Records may then be delivered twice, so such a run is kept plain.
+    /// A power cut may come just before that, or during the rebuild. Records may then be delivered twice, so such a run
+    /// is kept plain.
     pub may_repeat: bool,
     pub io_faults: bool,
     pub disk_fills: bool,

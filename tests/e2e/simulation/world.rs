@@ -49,6 +49,8 @@ pub struct World {
     old_database: Option<Vec<u8>>,
     /// The queue has been opened since the last power cut, so its mark and its copy of the cursors are up to date.
     has_current_mark: bool,
+    /// The database has been tampered with since the queue was last opened.
+    awaits_rebuild: bool,
     summary: Summary,
     verbose: bool,
 }
@@ -71,6 +73,7 @@ impl World {
             instant,
             old_database: None,
             has_current_mark: false,
+            awaits_rebuild: false,
             summary,
             verbose,
         }
@@ -140,6 +143,7 @@ impl World {
             Ok(daemon) => {
                 self.trace(format_args!("started: {:?} {:?}", daemon.queue.stats(), daemon.queue.recovery()));
                 self.has_current_mark = !self.fs.has_crashed();
+                self.awaits_rebuild = false;
                 self.check_now(&daemon)?;
                 Ok(Some(daemon))
             }
@@ -205,7 +209,7 @@ impl World {
 
     /// Restarts the machine or just the process, and perhaps tampers with the database meanwhile.
     fn come_back(&mut self) -> Result<()> {
-        let is_power_cut = self.rng.u8(..3) > 0;
+        let is_power_cut = self.rng.u8(..3) > 0 && (self.scenario.may_repeat || !self.awaits_rebuild);
         self.note(if is_power_cut { "power cut" } else { "kill" });
         if is_power_cut {
             self.fs.lose_power(None)
@@ -228,6 +232,7 @@ impl World {
             }
             _ => return Ok(()),
         };
+        self.awaits_rebuild = true;
         self.note(if replacement.is_some() { "database stale" } else { "database lost" });
         Ok(self.fs.set_contents(&path, replacement.as_deref())?)
     }
