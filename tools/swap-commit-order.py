@@ -90,11 +90,26 @@ SWAPS = [
     Swap(
         "move the cursor, then store its dead letters",
         "storage/src/consumer/cursor.rs",
-        "transaction.shelve_held(consumer);",
-        "let mut early = consumer.clone(); early.held.clear(); early.state.close_intent(); "
-        "let name = transaction.consumers.iter().find(|(_, old)| old.replay_shelf == early.replay_shelf).unwrap().0; "
-        "let early = [(crate::state::key::consumer(name), Some(crate::codec::encode(&early)))]; "
-        "transaction.store.write(&early.into())?;",
+        "let Some(Intent { stream, range, .. }) = consumer.state.intent else",
+        "let mut early = consumer.clone(); "
+        "if let Some(Intent { stream: Stream::Records, range, .. }) = early.state.intent { "
+        "early.state.cursor = range.end; early.state.delivered += delivered; early.state.close_intent(); "
+        "let early = [(crate::state::key::consumer(&self.name), Some(crate::codec::encode(&early)))]; "
+        "transaction.store.write(&early.into())?; }",
+    ),
+    Swap(
+        "copy the cursors, then commit",
+        "storage/src/state/mod.rs",
+        "self.store.write(&self.changes)?;",
+        "self.store.copy_cursors(&Cursors { head: self.head.clone(), consumers: self.consumers.clone(), "
+        "bundles: self.bundles.clone() });",
+    ),
+    Swap(
+        "commit dead letters, then write their file",
+        "storage/src/letters/files.rs",
+        "self.store.write_letters(number, &stored)?;",
+        "use crate::state::key; let key = key::numbered(key::BUNDLES, &[merged.shelf.0, merged.range.end.record]); "
+        "self.store.write(&[(key, Some(encode(&merged)))].into())?;",
     ),
 ]
 

@@ -103,7 +103,9 @@ class Trial:
                 image = disk.after_cut(self.site.disk, moment.files, lost)
                 yield what, image, moment.objects
                 if moment.line == QUEUE:
-                    queue = {node.path: (node.kind, node.data) for node in earlier.values() if self.is_queues(node.path)}
+                    queue = {
+                        node.path: (node.kind, node.data) for node in earlier.values() if self.is_queues(node.path)
+                    }
                     rest = {path: content for path, content in image.items() if not self.is_queues(path)}
                     yield what, rest | queue, moment.objects
             if moment.inode is not None and moment.line != left_out:
