@@ -5,6 +5,9 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
+use crate::harness::broker::Topic;
+use crate::harness::cluster::Cluster;
+use crate::harness::servers::Server;
 use crate::harness::{QCTL, Site, eventually, folder, numbered_lines, seqs, task};
 
 fn with_backlog(options: &str, lines: &str) -> (Site, crate::harness::Daemon) {
@@ -86,6 +89,25 @@ fn rewind_delivers_retained_records_again_and_a_new_destination_can_start_at_the
     site.expect_archived("all", 10);
     assert!(site.archived("new").is_empty());
     site.qctl(&["pause"]).exits(2).says("--destination");
+}
+
+#[test]
+#[ignore = "needs kafka, opensearch"]
+fn a_rewind_on_a_second_tier_is_not_taken_for_duplicates() {
+    let (topic, cluster) =
+        (Topic::new(&Server::shared("kafka"), 1, &[]), Cluster::opensearch(&Server::shared("opensearch")));
+    let agent = Site::with_config(&task("", &[format!("out: {{{}}}", topic.destination())]));
+    agent.write("in/a.log", numbered_lines(0..10));
+    agent.once();
+    let Topic { name, broker, .. } = &topic;
+    let source = format!("{{type: kafka, brokers: ['{broker}'], topics: [{name}], group: {name}}}");
+    let options = format!("sources: {{agents: {source}}}, processors: [], queue: {{retain: 1h}}");
+    let tier = Site::with_config(&task(&options, &[format!("out: {{{}}}", cluster.destination(name))]));
+    tier.once();
+    assert_eq!(cluster.hits(name).len(), 10);
+    tier.qctl(&["rewind", "--to", "start", "--yes"]).exits(0);
+    tier.once();
+    assert_eq!(cluster.hits(name).len(), 20);
 }
 
 #[test]
