@@ -10,8 +10,11 @@ use anyhow::Result;
 use history::History;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use ratatui::crossterm::{cursor, execute};
 use ratatui::widgets::Paragraph;
 use shipq::config::Interval;
+use shipq::stop::runtime;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::session::Session;
 
@@ -38,11 +41,24 @@ pub fn run(session: &Session, args: &Args) -> Result<()> {
         history.add(&second, Instant::now());
         return screen::lines(&second, &history, 0).iter().try_for_each(|line| Ok(writeln!(io::stdout(), "{line}")?));
     }
+    restore_on_sigterm()?;
     let outcome = ratatui::try_init()
         .map_err(Into::into)
         .and_then(|mut terminal| watch(session, &mut terminal, history, interval));
     ratatui::restore();
     outcome
+}
+
+/// `kill` and `timeout` would otherwise leave the terminal raw, with no cursor.
+fn restore_on_sigterm() -> Result<()> {
+    let mut term = runtime().block_on(async { signal(SignalKind::terminate()) })?;
+    runtime().spawn(async move {
+        term.recv().await;
+        ratatui::restore();
+        execute!(io::stdout(), cursor::Show).ok();
+        shipq::daemon::exit_now(0)
+    });
+    Ok(())
 }
 
 fn watch(session: &Session, terminal: &mut DefaultTerminal, mut history: History, interval: Duration) -> Result<()> {
