@@ -358,3 +358,16 @@ fn two_clones_of_a_folder_share_a_destination() {
     ship(&site, 200..300);
     assert_each_once(delivered(&site, "out"), 0..300);
 }
+
+#[test]
+fn a_monstrous_record_affects_only_itself() {
+    let config = config("data", &format!("{PLAIN}, path: 'out/%Y'"), "lake: {type: parquet, path: lake}");
+    let site = Site::with_config(&config.replace("{type: json}", "{type: json}, {type: time, field: time}"));
+    let deep = format!("{{\"deep\":{}1{}}}\n", "[".repeat(10_000), "]".repeat(10_000));
+    let late = "{\"time\":\"+300000-01-01T00:00:00Z\"}\n";
+    site.write("in/app.log", numbered_lines(0..5) + &deep + late + &numbered_lines(5..10));
+    site.once();
+    let found = site.qctl(&["search", "--json", "--where", "$level = INFO"]).exits(0).records();
+    assert_each_once(seqs(&found), 0..10);
+    assert_eq!(["out", "lake"].map(|name| site.destination(name)["delivered"].take()), [12, 12]);
+}

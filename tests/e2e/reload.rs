@@ -59,6 +59,23 @@ fn what_did_not_change_keeps_its_connections() {
 }
 
 #[test]
+fn neither_a_reload_nor_a_stop_waits_for_a_destination_that_does_not_answer() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", silent.local_addr().unwrap());
+    let down =
+        |path: &str| format!("down: {{type: http, urls: ['{url}/{path}'], timeout: 1h, batch: {{interval: 1ms}}}}");
+    let site = Site::with_config(&task("", &[down("old")]));
+    site.write("in/a.log", numbered_lines(0..10));
+    let daemon = site.start();
+    let _first_request = silent.accept().unwrap();
+    reload(&site, &daemon, &task("", &[down("new"), folder("a", "start_at: beginning")]));
+    site.expect_archived("a", 10);
+    let _second_request = silent.accept().unwrap();
+    assert!(!daemon.stop().contains("did not stop in time"));
+    assert_eq!(site.destination("down")["lag_records"], 10);
+}
+
+#[test]
 fn a_renamed_destination_is_reported_and_can_be_adopted() {
     let site = Site::with_config(&task("", &[folder("old", "batch: {interval: 1h}")]));
     site.write("in/a.log", numbered_lines(0..10));
