@@ -6,14 +6,16 @@ import subprocess
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from . import unusual, workload
 from .checks import SETTLE_SECONDS, Finding, append, ticks
+from .feeds import joined, lines_of
 from .jobs import BY_NAME
 from .process import RunError
 from .runner import Bench, run_once, start
 from .shippers import Options, Setup
-from .sinks import JSON_SEQ, Lines
+from .sinks import Lines
 
 SHAPE_MEGABYTES = 20
 LINES_A_SECOND, STEADY_SECONDS = 1000, 5
@@ -44,13 +46,8 @@ def steady(bench: Bench) -> Iterator[Finding]:
     lines = [generator.json(seq) + "\n" for seq in range(LINES_A_SECOND * STEADY_SECONDS)]
     for layout, (tasks, files, destinations) in LAYOUTS.items():
         with bench.setup(BY_NAME["B"], "unused") as setup:
-            paths = [setup.source.with_name(f"{task}-{file}.log") for task in range(tasks) for file in range(files)]
-            sinks = [Lines(setup.state.with_name(f"out-{number}"), JSON_SEQ) for number in range(destinations)]
-            for path in paths:
-                path.touch()
-            for sink in sinks:
-                sink.folder.mkdir()
-            with start(bench.shipq.daemon(setup, spread(bench, setup, tasks, sinks)), setup) as process:
+            command, paths, sinks = lay_out(bench, setup, tasks, files, destinations)
+            with start(command, setup) as process:
                 time.sleep(SETTLE_SECONDS)
                 cpu, written, began = process.cpu_seconds(), process.read("io", "write_bytes"), time.monotonic()
                 for seq in ticks(1 / LINES_A_SECOND, len(lines)):
@@ -68,13 +65,37 @@ def steady(bench: Bench) -> Iterator[Finding]:
         yield Finding(f"{LINES_A_SECOND:,} lines a second, {layout}", result, f"under {most}%", percent < most)
 
 
-def spread(bench: Bench, setup: Setup, tasks: int, sinks: list[Lines]) -> Options:
-    """Tasks that each read their own files, and all write to every sink."""
+def layouts(bench: Bench) -> Iterator[Finding]:
+    """A backlog in each layout. The first is job B, and the cost is for each record that is delivered."""
+    lines, costs = lines_of(bench.lines(workload.Generator.json, 1 + bench.records // 4)), []
+    for layout, shape in LAYOUTS.items():
+        with bench.setup(BY_NAME["B"], "unused") as setup:
+            command, paths, sinks = lay_out(bench, setup, *shape)
+            for number, path in enumerate(paths):
+                path.write_bytes(joined(lines[number :: len(paths)]))
+            usage = run_once(command, setup)
+            for sink in sinks:
+                sink.verify(len(lines))
+        costs.append(usage.cpu_seconds / len(sinks))
+        result = f"{costs[0] / costs[-1]:.2f}x the speed of one file; {usage.peak_mb:.0f} MB"
+        yield Finding(f"A backlog, {layout}", result, "0.25x", costs[-1] <= 4 * costs[0])
+
+
+def lay_out(
+    bench: Bench, setup: Setup, tasks: int, files: int, outputs: int
+) -> tuple[list[str], list[Path], list[Lines]]:
+    """Tasks that each read their own files, and all write to every sink: the command, the files and the sinks."""
+    paths = [setup.source.with_name(f"{task}-{file}.log") for task in range(tasks) for file in range(files)]
+    sinks = [Lines(setup.state.with_name(f"out-{number}")) for number in range(outputs)]
+    for path in paths:
+        path.touch()
+    for sink in sinks:
+        sink.folder.mkdir()
     destinations = {
         sink.folder.name: bench.shipq.destination(replace(setup, sink=sink)) | {"batch": {"interval": "1s"}}
         for sink in sinks
     }
-    return {
+    config: Options = {
         f"task-{task}": {
             "sources": {"in": bench.shipq.source(replace(setup, source=setup.source.with_name(f"{task}-*.log")))},
             "processors": bench.shipq.processors(setup.job),
@@ -82,6 +103,7 @@ def spread(bench: Bench, setup: Setup, tasks: int, sinks: list[Lines]) -> Option
         }
         for task in range(tasks)
     }
+    return bench.shipq.daemon(setup, config), paths, sinks
 
 
 def dead_letters(bench: Bench) -> Iterator[Finding]:
@@ -110,4 +132,4 @@ def dead_letters(bench: Bench) -> Iterator[Finding]:
     yield Finding(f"{source.records:,} dead letters", result, "in at 0.5x", refused >= 0.5)
 
 
-BREADTH_CHECKS = {"shapes": shapes, "steady": steady, "dead-letters": dead_letters}
+BREADTH_CHECKS = {"shapes": shapes, "steady": steady, "layouts": layouts, "dead-letters": dead_letters}
