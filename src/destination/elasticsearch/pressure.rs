@@ -1,9 +1,16 @@
 //! Tells a 429 that asks for patience from one that no wait will end.
 
-/// The limits on indexing memory, as a refusal names them. The first is that of versions with one for both stages.
-const LIMITS: [&str; 4] =
-    ["max_coordinating_and_primary_bytes=", "max_coordinating_bytes=", "max_primary_bytes=", "allowed limit of ["];
-const SIZES: [&str; 3] = ["coordinating_operation_bytes=", "primary_operation_bytes=", "operation of size ["];
+/// The limits on indexing memory, as refusals name them. The first that is found counts: OpenSearch also names a limit
+/// of the shard, which grows on demand.
+const LIMITS: [&str; 5] = [
+    "node_max_coordinating_and_primary_bytes=",
+    "max_coordinating_and_primary_bytes=",
+    "max_coordinating_bytes=",
+    "max_primary_bytes=",
+    "allowed limit of [",
+];
+/// `coordinating_operation_bytes`, or that of the primary, shard or node; or a document's size.
+const SIZES: [&str; 2] = ["_operation_bytes=", "operation of size ["];
 /// The server counts a few hundred bytes more for each document, however short.
 const MAX_OVERHEAD_FACTOR: usize = 4;
 
@@ -39,5 +46,15 @@ mod tests {
         assert!(never_fits(1, 6000, 6300) && never_fits(7, 7000, 1000));
         assert!(!never_fits(1, 4000, 4300) && !never_fits(7, 700, 200));
         assert_eq!(Sent { records: 9, bytes: 1 << 30 }.never_fits("disk usage exceeded flood-stage watermark"), None);
+    }
+
+    #[test]
+    fn a_shards_limit_is_no_reason_to_give_up() {
+        let never_fits = |node_limit: usize| {
+            let shard = "shard_operation_bytes=900, shard_max_coordinating_and_primary_bytes=50";
+            let text = format!("[{shard}] OR [node_max_coordinating_and_primary_bytes={node_limit}]");
+            Sent { records: 1, bytes: 700 }.never_fits(&text).is_some()
+        };
+        assert!(never_fits(800) && !never_fits(5000));
     }
 }
