@@ -384,3 +384,18 @@ fn a_backup_inside_the_glob_does_not_ship_once_its_original_is_rotated() {
     rig.kill();
     assert_eq!(rig.ship(), NONE);
 }
+
+#[test]
+fn a_first_line_ships_whenever_during_a_scan_it_is_written() {
+    for seed in 0..100 {
+        let mut rig = Rig::new("paths: [app.log]");
+        rig.world().create("app.log");
+        rig.step();
+        rig.world().append("app.log", "");
+        rig.world().script.push_back(Box::new(|world| world.append("app.log", "only\n")));
+        rig.world().interference = Some((fastrand::Rng::with_seed(seed), 0.1));
+        rig.step();
+        rig.world().act();
+        assert_eq!(rig.ship(), ["only"], "seed {seed}");
+    }
+}

@@ -200,7 +200,8 @@ fn run(seed: u64) {
 
 #[test]
 fn every_line_ships_once_through_any_rotation() {
-    (0..150).for_each(run);
+    // In the last two, a generation is compressed in the middle of a scan while another holds only its banner.
+    (0..150).chain([4047, 21_011]).for_each(run);
 }
 
 mod slow {

@@ -80,7 +80,10 @@ impl Tracker {
         };
         let candidate = |(path, entry): (&PathBuf, &Entry)| {
             let parked = self.parked.get(path).filter(|parked| self.still_holds(parked.reason, thorough));
-            if parked.is_some_and(|parked| !thorough && !parked.touched && parked.stat.id.inode == entry.inode) {
+            // An empty file may have become an heir before the event that says so is read.
+            let is_quiet =
+                |parked: &Parked| !parked.touched && parked.stat.size > 0 && parked.stat.id.inode == entry.inode;
+            if !thorough && parked.is_some_and(is_quiet) {
                 return None;
             }
             let (family, blank) = (rotation_bases(path).into_iter().find(is_family), self.trail_at(path));
@@ -143,9 +146,9 @@ impl Tracker {
             return Ok(*opened);
         }
         let handle = self.disk.open(&candidate.path)?;
-        let mut start = [0; 8];
+        // Taken before the read, or a verdict on no bytes could be kept for a file that has since got some.
+        let (stat, mut start) = (handle.stat()?, [0; 8]);
         let count = handle.read_at(0, &mut start)?;
-        let stat = handle.stat()?;
         if stat.id != candidate.stat.id {
             return Err(io::ErrorKind::NotFound.into());
         }

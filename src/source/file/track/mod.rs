@@ -154,15 +154,16 @@ impl Tracker {
         self.rules.selection.list(&*self.disk, folders, &mut self.notices)
     }
 
-    /// Whether a file has come, or been renamed, beside `path` since the listing.
+    /// Whether a file has come, gone or been renamed beside `path` since the listing.
     fn is_stale(&self, listing: &Listing, path: &Path) -> bool {
         let folder = path.parent().unwrap_or(path);
         let is_listed = |child: &Child| {
             listing.files.get(&folder.join(&child.name)).is_some_and(|entry| entry.inode == child.inode)
         };
-        self.disk
-            .list(folder)
-            .is_ok_and(|children| children.iter().any(|child| child.kind == Kind::File && !is_listed(child)))
+        self.disk.list(folder).is_ok_and(|children| {
+            listing.folders.get(folder).is_some_and(|&count| count > children.len())
+                || children.iter().any(|child| child.kind == Kind::File && !is_listed(child))
+        })
     }
 
     fn index_paths(&mut self) {
