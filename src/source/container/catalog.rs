@@ -59,7 +59,7 @@ pub struct Catalog {
     /// The source reads what containers print, not their files.
     reads_output: bool,
     filter: Arc<Filter>,
-    lookout: Arc<Lookout>,
+    pub lookout: Arc<Lookout>,
     /// Stored verdicts hold only for the filter that made them.
     digest: u64,
     entries: BTreeMap<PathBuf, Entry>,
@@ -112,7 +112,6 @@ impl Catalog {
     /// Takes in the folders that exist and the API's answers, and asks what is due. True if a verdict has changed.
     pub fn refresh(&mut self, now: Micros) -> bool {
         self.listed = now;
-        self.lookout.expire(now);
         for (index, runtime) in self.runtimes.iter().enumerate() {
             for folder in self.lookout.folders(runtime.root()) {
                 self.entries.entry(folder).or_insert_with(|| Entry::new(index, now)).seen = now;

@@ -14,6 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::source::file::disk::{Child, Disk, FileId, Handle, Kind, Micros, SECOND, Stat};
 use crate::source::file::linux::{Linux, open_regular};
+use crate::source::file::track::Tracker;
 use crate::source::file::watch::has_events;
 use crate::stop::{Stop, runtime};
 
@@ -46,9 +47,12 @@ impl Lookout {
         runtime().spawn(async move { stop.unless_stopped(watch.run()).await });
     }
 
-    /// To be called before each scan.
-    pub fn expire(&self, now: Micros) {
-        self.files.lock().retain(|_, held| now - *held.since.get_or_insert(now) < HOLD);
+    /// Lets go of the files that are old or followed. To be called before each scan.
+    pub fn expire(&self, tracker: &Tracker, now: Micros) {
+        self.files.lock().retain(|path, held| {
+            let is_it = |id| held.file.stat().is_ok_and(|stat| stat.id == tracker.trails[id].saved.file);
+            !tracker.trail_at(path).is_some_and(is_it) && now - *held.since.get_or_insert(now) < HOLD
+        });
     }
 
     /// The folders in `root`, and those that have been removed while a file of theirs is held.
@@ -125,14 +129,11 @@ impl Disk for Lookout {
         Linux.resolve(path)
     }
 
-    /// From here on the tailer holds the log.
     fn open(&self, path: &Path) -> io::Result<Box<dyn Handle>> {
-        let (opened, mut files) = (Linux.open(path), self.files.lock());
-        let is_over = is_log(path) && (opened.is_ok() || orphans(&files, path).next().is_some());
-        match (opened, is_over.then(|| files.remove(path)).flatten()) {
-            (Err(_), Some(held)) => Ok(Box::new(held.file)),
-            (opened, _) => opened,
-        }
+        Linux.open(path).or_else(|error| match orphans(&self.files.lock(), path).next() {
+            Some((_, file)) => Ok(Box::new(file.try_clone()?)),
+            None => Err(error),
+        })
     }
 }
 
@@ -193,7 +194,7 @@ mod tests {
     use crate::source::file::Options;
     use crate::source::file::disk::Now;
     use crate::source::file::tailer::Tailer;
-    use crate::source::file::track::{Checkpoint, Tracker};
+    use crate::source::file::track::Checkpoint;
 
     #[test]
     fn a_container_that_comes_and_goes_between_two_scans_is_read_once() {
@@ -204,26 +205,28 @@ mod tests {
         let mut tailer = Tailer::new(tracker, options.reading(false), |_: &Checkpoint| Origin::default());
         tailer.scan(Now::read(), true);
 
-        let (pod, started) = (root.path().join("pod"), Instant::now());
-        fs::create_dir_all(pod.join("app")).unwrap();
-        fs::write(pod.join("app").join(DOCKER_CONFIG), "{}").unwrap();
-        fs::write(pod.join("app/0.log"), "brief\n").unwrap();
-        while lookout.files.lock().len() < 2 {
-            assert!(started.elapsed() < Duration::from_secs(60), "the files were not opened");
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        fs::remove_dir_all(&pod).unwrap();
-
-        for _ in 0..3 {
-            lookout.expire(0);
-            tailer.scan(Now::read(), false);
-            tailer.read(Now::read(), 4096);
+        // The second is compared with what is remembered of the first before it is followed.
+        for (name, held) in [("first", 2), ("second", 3)] {
+            let (folder, started) = (root.path().join(name).join("app"), Instant::now());
+            fs::create_dir_all(&folder).unwrap();
+            fs::write(folder.join(DOCKER_CONFIG), name).unwrap();
+            fs::write(folder.join("0.log"), format!("{name}\n")).unwrap();
+            while lookout.files.lock().len() < held {
+                assert!(started.elapsed() < Duration::from_secs(60), "the files were not opened");
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            fs::remove_dir_all(root.path().join(name)).unwrap();
+            for _ in 0..3 {
+                lookout.expire(&tailer.tracker, 0);
+                tailer.scan(Now::read(), false);
+                tailer.read(Now::read(), 4096);
+            }
+            assert_eq!(lookout.read(&folder.join(DOCKER_CONFIG)).unwrap(), name.as_bytes());
         }
         let blocks = tailer.batch.to_blocks(0);
-        assert_eq!((blocks.len(), blocks[0].raw(0)), (1, &b"brief"[..]));
-        assert_eq!(lookout.read(&pod.join("app").join(DOCKER_CONFIG)).unwrap(), b"{}");
-        assert_eq!(lookout.folders(root.path()), [pod]);
-        lookout.expire(HOLD);
+        assert_eq!(blocks.iter().map(|block| block.raw(0)).collect::<Vec<_>>(), [&b"first"[..], b"second"]);
+        assert_eq!(lookout.folders(root.path()), ["first", "second"].map(|name| root.path().join(name)));
+        lookout.expire(&tailer.tracker, HOLD);
         assert!(lookout.folders(root.path()).is_empty());
     }
 }

@@ -116,6 +116,7 @@ impl Containers {
 
 impl Scope for Containers {
     fn before_scan(&mut self, tracker: &mut Tracker, now: Now) -> bool {
+        self.catalog.lookout.expire(tracker, now.steady);
         let unread = tracker.trails.iter().filter(|(_, trail)| trail.unread_bytes() > 0);
         let unread: Vec<_> = unread.map(|(_, trail)| trail.saved.name.as_path()).collect();
         if self.catalog.refresh(now.steady) | self.catalog.forget(&unread) {
