@@ -147,13 +147,22 @@ def syncing_lines() -> list[str]:
     return lines
 
 
+def check_queue() -> None:
+    """Naming the end-to-end tests has the programs built too."""
+    test = ["cargo", "test", "--test", "storage", "--test", "e2e", "--", "skipping_any_sync", "--show-output"]
+    ran = subprocess.run(test, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=False)
+    caught = re.findall("^  without .*", ran.stdout, re.MULTILINE)
+    if ran.returncode or not caught:
+        sys.exit(f"the queue's test fails:\n{ran.stdout}")
+    print("the queue:", *caught, sep="\n", flush=True)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=Path, help="use the shipq and qctl in this folder, and don't test the queue")
     programs = parser.parse_args().programs
     if programs is None:
-        subprocess.run(["cargo", "test", "--test", "storage", "syncs::", "--", "--nocapture"], cwd=ROOT, check=True)
-        subprocess.run(["cargo", "build"], cwd=ROOT, check=True)
+        check_queue()
         programs = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug"
 
     unproven = dict.fromkeys([*syncing_lines(), SQLITE])
