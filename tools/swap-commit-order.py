@@ -117,6 +117,9 @@ SWAPS = [
 def plant() -> None:
     shutil.rmtree(COPY, ignore_errors=True)
     shutil.copytree(ROOT, COPY, ignore=shutil.ignore_patterns("target", ".git"), copy_function=shutil.copy)
+    # With the same version, cargo would later take what it builds here for a build of the real source.
+    manifest = COPY / "Cargo.toml"
+    manifest.write_text(re.sub(r'(?m)^version = "(.*)"', r'version = "\1+swapped"', manifest.read_text(), count=1))
     for swap in SWAPS:
         path = COPY / swap.file
         source = path.read_text()
