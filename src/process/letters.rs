@@ -1,5 +1,7 @@
 //! Keeps what processors remove or mask out of the dead letters that ship as records.
 
+use std::ops::Range;
+
 use super::Halt;
 use super::redact::{self, MASK, Redact};
 use crate::pattern::Pattern;
@@ -129,20 +131,27 @@ impl Removed {
         out.into_bump_str()
     }
 
-    /// After a hidden name with no `:` or `=`, nothing tells where the value is, so it is all the rest.
-    fn next_value(&self, text: &str, mut at: usize) -> Option<std::ops::Range<usize>> {
+    /// Where nothing tells the start or the end of a value, it is all the rest.
+    fn next_value(&self, text: &str, from: usize) -> Option<Range<usize>> {
+        let at = self.end_of_next_name(text, from)?;
+        let after_name = text[at..].trim_start_matches(['"', '\'']).trim_start();
+        let Some(value) = after_name.strip_prefix([':', '=']).map(str::trim_start) else {
+            return Some(at..text.len());
+        };
+        let start = text.len() - value.len();
+        let end = start + value_len(value, after_name.starts_with(':'));
+        // The name may have been a word in another string. Then quotes are misread, and the real name is swallowed.
+        let is_unclear = self.end_of_next_name(text, start).is_some_and(|next| next <= end);
+        Some(start..if is_unclear { text.len() } else { end })
+    }
+
+    fn end_of_next_name(&self, text: &str, mut at: usize) -> Option<usize> {
         loop {
             let start = at + text[at..].find(is_in_word)?;
             at = start + text[start..].find(|c| !is_in_word(c))?;
-            if !self.hides(&text[start..at]) {
-                continue;
+            if self.hides(&text[start..at]) {
+                return Some(at);
             }
-            let after_name = text[at..].trim_start_matches(['"', '\'']).trim_start();
-            let Some(value) = after_name.strip_prefix([':', '=']).map(str::trim_start) else {
-                return Some(at..text.len());
-            };
-            let start = text.len() - value.len();
-            return Some(start..start + value_len(value, after_name.starts_with(':')));
         }
     }
 }

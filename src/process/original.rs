@@ -97,7 +97,7 @@ impl<'a> Originals<'a> {
 impl<'a> Original<'a> {
     /// Notes where the value is. `false` if it may be in the text and can't be found.
     fn cut(&mut self, record: &Record<'a>, Replacement { name, old, new, .. }: Replacement<'_, 'a>) -> bool {
-        let (text, spelled) = (self.text, record.text_of(old));
+        let (text, parsed, spelled) = (self.text, self.kept.parsed, record.text_of(old));
         if record.has_lost_value(&self.kept) {
             return false;
         }
@@ -112,14 +112,14 @@ impl<'a> Original<'a> {
         let is_named = |at: usize| name.is_empty() || follows_name(&text[..at], name);
         let any_named = places().any(is_named);
         // Among escapes, a match with no name before it may be chance.
-        if any_named || (text.contains(spelled) && !text.contains('\\')) {
+        if any_named || (text.contains(spelled) && !parsed.contains('\\')) {
             let places = places().filter(|at| !any_named || is_named(*at)).take(MAX_CUTS + 1);
             self.cuts.extend(places.map(|at| (at..at + spelled.len(), new)));
             return self.cuts.len() <= MAX_CUTS;
         }
         // It came from elsewhere, unless escapes, a conversion or an earlier mask have changed its spelling.
-        let is_plain = matches!(old, Value::Text(_)) && !text.contains('\\') && !text.contains("\"\"");
-        is_plain && !self.kept.parsed.contains(spelled)
+        let is_plain = matches!(old, Value::Text(_)) && !parsed.contains('\\') && !parsed.contains("\"\"");
+        is_plain && !parsed.contains(spelled)
     }
 
     fn with_cuts(&mut self, record: &Record<'a>) -> &'a str {

@@ -108,6 +108,13 @@ fn a_value_that_is_part_of_another_does_not_keep_it_from_being_masked() {
 }
 
 #[test]
+fn masking_the_escapes_of_an_original_does_not_make_it_look_plain() {
+    let columns = "{type: delimiter, names: [a, b], keep_original: true}";
+    let yaml = format!("[{columns}, {{type: redact, fields: a}}, {{type: redact, fields: b}}]");
+    assert_eq!(one(&yaml, r#""""","se""cret""#)["_raw"], "***");
+}
+
+#[test]
 fn every_kept_original_is_masked() {
     let line = r#"{"m":"pw=secret n=1","o":{"m":"pw=secret"}}"#;
     for hide in ["{type: drop_fields, fields: pw}", "{type: redact, fields: pw}", "{type: redact, pattern: ^secret}"] {

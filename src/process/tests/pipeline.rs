@@ -132,6 +132,7 @@ fn dead_letters_do_not_show_what_the_task_removes() {
         ),
         (r#"{"pw":"un"escaped", "n":1}"#, r#"{"pw":"***""#),
         (r#"{"m":"{\"pw\":\"a, b\"}"}"#, r#"{"m":"{\"pw***"#),
+        (r#"{"m":"bad pw: again","pw":"a,b","n":1"#, r#"{"m":"bad pw: ***"#),
         ("pw=a,b n=1 pw='c d'", "pw=*** n=1 pw=***"),
         ("the pw is secret", "the pw***"),
         ("not json, no pwd", "not json, no pwd"),
