@@ -110,6 +110,10 @@ fn a_secret_that_yaml_takes_for_a_key_or_a_section_is_not_repeated() {
         assert!(refusal.starts_with("line 1,") && !refusal.contains("hunter2"), "{refusal}");
     }
     assert!(read("a: {type: nothing, tags: , 'size': }").is_ok());
+    assert!(read("a: {type: nothing, x-é: , tags: , size: }").is_ok());
+    assert!(
+        refusal("a: {type: nothing, x-é: , tags: a,hunter2}").starts_with("line 1, column 35: expected `key: value`")
+    );
 }
 
 #[test]
@@ -149,6 +153,7 @@ fn a_huge_value_is_not_repeated_in_full() {
     let processor = |text| format!("tasks: {{t: {{processors: [{text}]}}}}");
     for (config, cause) in [
         ("{HUGE: 1}".to_owned(), "did you mean"),
+        ("data_dir: HUGE/HUGE/HUGE".to_owned(), "longer than 4096 bytes"),
         ("tasks: {HUGE: {}}".to_owned(), "not a valid name"),
         (processor("{type: HUGE}"), "did you mean"),
         (processor("{type: json, keep_original: HUGE}"), "expected true or false"),

@@ -95,6 +95,9 @@ impl fmt::Display for Interval {
     }
 }
 
+/// Linux opens no longer path, and the error would quote all of it.
+const MAX_PATH_BYTES: usize = 4096;
+
 /// A glob, template or URL that starts at the config file's folder if it is a relative path.
 #[derive(Debug, Clone, PartialEq, Eq, JsonSchema)]
 #[schemars(with = "String", inline)]
@@ -115,6 +118,9 @@ impl<'de> Deserialize<'de> for Anchored {
         let (base, text): (PathBuf, String) = pair(deserializer, ANCHORED)?;
         if text.is_empty() {
             return Err(serde::de::Error::custom("the path is empty"));
+        }
+        if text.len() > MAX_PATH_BYTES {
+            return Err(serde::de::Error::custom(format!("the path is longer than {MAX_PATH_BYTES} bytes")));
         }
         Ok(Self { base, text })
     }

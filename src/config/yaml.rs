@@ -84,7 +84,8 @@ pub fn parse(text: &str, environment: Environment<'_>) -> Result<Node, Error> {
     refuse_false_spaces(text)?;
     let text = hide_braces(text);
     let (parser, lines) = (Parser::new_from_str(&text), text.lines().collect());
-    let mut loader = Loader { parser, lines, environment, anchors: HashMap::new(), size: Size::default() };
+    let mut loader =
+        Loader { parser, lines, last_key: None, environment, anchors: HashMap::new(), size: Size::default() };
     let mut document: Option<Node> = None;
     loop {
         match loader.next()? {
@@ -153,6 +154,8 @@ impl Size {
 struct Loader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     lines: Vec<&'a str>,
+    /// The last key that was looked up, and its line from there on: a long line is not walked again for each key.
+    last_key: Option<(Place, &'a str)>,
     environment: Environment<'a>,
     anchors: HashMap<usize, Node>,
     size: Size,
@@ -214,9 +217,14 @@ impl<'a> Loader<'a> {
     }
 
     /// `{password:abc}` and `{password: a,bc}` end in a key with no value. It may be a secret, so it isn't repeated.
-    fn ensure_colon(&self, key: &str, place: Place) -> Result<(), Error> {
-        let line = self.lines.get(place.line - 1).copied().unwrap_or_default();
-        let mut after = line.chars().skip(place.column - 1 + key.chars().count());
+    fn ensure_colon(&mut self, key: &str, place: Place) -> Result<(), Error> {
+        let (column, rest) = match self.last_key {
+            Some((last, rest)) if last.line == place.line && last.column <= place.column => (last.column, rest),
+            _ => (1, self.lines.get(place.line - 1).copied().unwrap_or_default()),
+        };
+        let rest = rest.char_indices().nth(place.column - column).map_or("", |(at, _)| &rest[at..]);
+        self.last_key = Some((place, rest));
+        let mut after = rest.chars().skip(key.chars().count());
         if after.find(|c| !c.is_whitespace()) == Some(':') {
             return Ok(());
         }
