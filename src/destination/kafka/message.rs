@@ -17,14 +17,7 @@ use crate::template::{Escape, Piece, Template};
 use crate::time::Rfc3339;
 
 /// In the order of their parts. JSON has only the first, since it holds the others as fields.
-const HEADERS: [&str; 4] = [text(header::ID), text(header::TIME), text(header::HOST), text(header::PATH)];
-
-const fn text(name: &CStr) -> &str {
-    match name.to_str() {
-        Ok(text) => text,
-        Err(_) => panic!("header names are ASCII"),
-    }
-}
+const HEADERS: [&CStr; 4] = [header::ID, header::TIME, header::HOST, header::PATH];
 
 /// A topic. It may hold `{field}` or `{field|default}`.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -146,7 +139,7 @@ impl<'a> Message<'a> {
         Self { topic: std::str::from_utf8(topic).unwrap_or_default(), key, value, headers: parts }
     }
 
-    pub fn headers(&self) -> impl Iterator<Item = (&'static str, &'a [u8])> {
+    pub fn headers(&self) -> impl Iterator<Item = (&'static CStr, &'a [u8])> {
         HEADERS.into_iter().zip(self.headers.clone()).filter(|(_, value)| !value.is_empty())
     }
 

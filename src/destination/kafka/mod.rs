@@ -1,5 +1,6 @@
 //! The `kafka` destination: an idempotent producer, or with `exactly_once` a transactional one.
 
+mod headers;
 mod link;
 mod marker;
 mod message;

@@ -15,6 +15,7 @@ use rdkafka::producer::{BaseProducer, Producer as _, ProducerContext, PurgeConfi
 use rdkafka::{ClientConfig, ClientContext};
 use tokio::sync::oneshot;
 
+use super::headers::Headers;
 use super::message::Message;
 use super::topic::Topic;
 use crate::deliver::stream::Request;
@@ -52,6 +53,8 @@ struct Ticket {
     request: Arc<Request>,
     outstanding: usize,
     failures: Vec<Failure>,
+    /// Those of the messages that have been reported.
+    headers: Vec<Headers>,
     done: oneshot::Sender<Vec<Failure>>,
 }
 
@@ -59,11 +62,13 @@ struct Ticket {
 pub struct Reports {
     pub trouble: Trouble,
     tickets: Mutex<VecDeque<Ticket>>,
+    /// From the requests that are over, for those to come.
+    spare_headers: Mutex<Vec<Vec<Headers>>>,
     has_failed: AtomicBool,
 }
 
 impl Reports {
-    fn book(&self, number: usize, failure: Option<(Code, bool)>) {
+    fn book(&self, number: usize, failure: Option<(Code, bool)>, headers: Option<Headers>) {
         let mut tickets = self.tickets.lock();
         let Some(at) = tickets.iter().position(|ticket| number.wrapping_sub(ticket.first) < ticket.request.len())
         else {
@@ -72,10 +77,12 @@ impl Reports {
         let ticket = &mut tickets[at];
         let index = number.wrapping_sub(ticket.first);
         ticket.failures.extend(failure.map(|(code, is_local)| Failure { index, code, is_local }));
+        ticket.headers.extend(headers);
         ticket.outstanding -= 1;
         if ticket.outstanding == 0
-            && let Some(Ticket { mut failures, done, .. }) = tickets.remove(at)
+            && let Some(Ticket { mut failures, headers, done, .. }) = tickets.remove(at)
         {
+            self.spare_headers.lock().push(headers);
             failures.sort_unstable_by_key(|failure| failure.index);
             _ = done.send(failures);
         }
@@ -96,10 +103,13 @@ impl ProducerContext for Reports {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
-        if result.is_err() {
-            self.has_failed.store(true, Ordering::Relaxed);
+        match result {
+            Ok(message) => self.book(number, None, Headers::salvage(message)),
+            Err((error, _)) => {
+                self.has_failed.store(true, Ordering::Relaxed);
+                self.book(number, Some((code_of(error), false)), None);
+            }
         }
-        self.book(number, result.as_ref().err().map(|(error, _)| (code_of(error), false)));
     }
 }
 
@@ -159,6 +169,7 @@ impl Producer {
         let first = self.next_number;
         let failures = self.expect(request.clone());
         let (time_ms, mut topic) = (jiff::Timestamp::now().as_millisecond(), None::<Topic<'_>>);
+        let mut spare_headers = self.client.context().spare_headers.lock().pop().unwrap_or_default().into_iter();
         for index in 0..request.len() {
             let (message, number) = (Message::read(request.item(index)), first.wrapping_add(index));
             let mut produce = |partition| {
@@ -166,15 +177,16 @@ impl Producer {
                     Some(topic) if topic.name == message.topic => topic,
                     other => other.insert(Topic::new(&self.client, message.topic)?),
                 };
+                let headers = Headers::of(&message, spare_headers.next());
                 // SAFETY: the value lies in `request`, which the ticket holds until this message's report.
-                unsafe { topic.produce(&message, partition, time_ms, number) }
+                unsafe { topic.produce(&message, headers, partition, time_ms, number) }
             };
             let outcome = match course(index, &message) {
                 Course::Send(partition) => produce(partition),
                 Course::Skip(code) => Err(code),
             };
             if let Err(code) = outcome {
-                self.client.context().book(number, Some((code, true)));
+                self.client.context().book(number, Some((code, true)), None);
             }
         }
         failures
@@ -182,8 +194,8 @@ impl Producer {
 
     fn expect(&mut self, request: Arc<Request>) -> impl Future<Output = Result<Vec<Failure>>> + use<> {
         let (done, failures) = oneshot::channel();
-        let ticket =
-            Ticket { first: self.next_number, outstanding: request.len(), request, failures: Vec::new(), done };
+        let (first, outstanding, headers) = (self.next_number, request.len(), Vec::with_capacity(request.len()));
+        let ticket = Ticket { first, outstanding, request, failures: Vec::new(), headers, done };
         self.next_number = self.next_number.wrapping_add(ticket.outstanding);
         self.client.context().tickets.lock().push_back(ticket);
         let (client, all_down, attention) = (self.client.clone(), self.trouble().all_down(), self.attend());

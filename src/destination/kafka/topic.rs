@@ -8,6 +8,7 @@ use rdkafka::bindings::{self as ffi, rd_kafka_vtype_t as Argument};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::Producer as _;
 
+use super::headers::Headers;
 use super::message::Message;
 use super::producer::Client;
 
@@ -40,20 +41,16 @@ impl<'a> Topic<'a> {
     pub unsafe fn produce(
         &self,
         message: &Message<'_>,
+        headers: Headers,
         partition: Option<i32>,
         time_ms: i64,
         number: usize,
     ) -> Result<(), Code> {
         let key = if message.key.is_empty() { ptr::null() } else { message.key.as_ptr() };
-        // SAFETY: each argument has the C type that rdkafka.h gives for its tag. The key and the headers' bytes are
-        // copied, and the caller vouches for the value. The list of headers is the library's only after a success.
-        unsafe {
-            let headers = ffi::rd_kafka_headers_new(1);
-            for (name, value) in message.headers() {
-                let (name_len, value_len) = (name.len() as isize, value.len() as isize);
-                ffi::rd_kafka_header_add(headers, name.as_ptr().cast(), name_len, value.as_ptr().cast(), value_len);
-            }
-            let outcome = ffi::rd_kafka_producev(
+        // SAFETY: each argument has the C type that rdkafka.h gives for its tag. The key is copied, and the
+        // caller vouches for the value.
+        let outcome = unsafe {
+            ffi::rd_kafka_producev(
                 self.client,
                 Argument::RD_KAFKA_VTYPE_RKT as c_int,
                 self.handle.as_ptr(),
@@ -70,14 +67,15 @@ impl<'a> Topic<'a> {
                 Argument::RD_KAFKA_VTYPE_TIMESTAMP as c_int,
                 time_ms,
                 Argument::RD_KAFKA_VTYPE_HEADERS as c_int,
-                headers,
+                headers.as_ptr(),
                 Argument::RD_KAFKA_VTYPE_END as c_int,
-            );
-            if outcome != ffi::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR {
-                ffi::rd_kafka_headers_destroy(headers);
-                return Err(outcome.into());
-            }
+            )
+        };
+        if outcome != ffi::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR {
+            return Err(outcome.into());
         }
+        // The message owns them now.
+        std::mem::forget(headers);
         Ok(())
     }
 }
