@@ -8,6 +8,8 @@ use super::PlannedFile;
 
 /// The disk works on one step while we encode the next, so the final sync finds little to do.
 const STEP_BYTES: u64 = 4 << 20;
+/// How much may be on its way to the disk, so that a sync of the queue in between doesn't hold up the encoders.
+const LAG_BYTES: u64 = 2 * STEP_BYTES;
 
 /// An unbuffered file in a [`super::Staging`]. It is deleted when dropped, unless it is kept.
 #[derive(Debug)]
@@ -69,8 +71,8 @@ impl StagedFile {
         if self.size - self.written_back >= STEP_BYTES {
             cache::start_write_back(file, self.written_back);
             // Reusing the same few pages costs far less CPU than growing the cache, and evicts nobody else's.
-            if !self.is_read_back && self.written_back > 0 {
-                cache::release(file, self.written_back)?;
+            if !self.is_read_back && self.size > LAG_BYTES {
+                cache::release(file, self.size - LAG_BYTES)?;
             }
             self.written_back = self.size;
         }

@@ -63,6 +63,8 @@ pub trait File: Debug + Send + Sync {
     fn sync(&self) -> io::Result<()>;
     /// Makes later reads come from the disk. After a failed sync the cache can show bytes that the disk never got.
     fn drop_cache(&self) -> io::Result<()>;
+    /// A hint that what lies before `offset` need not stay cached.
+    fn done_with(&self, _offset: u64) {}
 }
 
 pub(crate) fn read_file(fs: &dyn FileSystem, path: &Path) -> io::Result<Vec<u8>> {

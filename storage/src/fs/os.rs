@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::fs::{self, DirBuilder, OpenOptions, Permissions};
 use std::io::{self, IoSlice};
+use std::num::NonZeroU64;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
@@ -139,5 +140,11 @@ impl File for OsFile {
 
     fn drop_cache(&self) -> io::Result<()> {
         Ok(rustix::fs::fadvise(&self.0, 0, None, Advice::DontNeed)?)
+    }
+
+    fn done_with(&self, offset: u64) {
+        if let Some(bytes) = NonZeroU64::new(offset) {
+            rustix::fs::fadvise(&self.0, 0, Some(bytes), Advice::DontNeed).ok();
+        }
     }
 }

@@ -86,6 +86,11 @@ impl Scan {
         Ok(Body::decode(header, &self.fetch(header.start.offset + HEADER_BYTES as u64, len, ahead)?))
     }
 
+    /// Lets the cache go of this frame and those before it.
+    pub fn done_with(&self, header: &Header) {
+        self.file.iter().for_each(|file| file.done_with(file_offset(self.extent.start, header.end().offset)));
+    }
+
     pub fn damage(&self, from: Position, to: Position) -> Gap {
         let offset = file_offset(self.extent.start, from.offset);
         Gap::new(from, to, GapCause::Damage { file: self.path.to_path_buf(), offset })

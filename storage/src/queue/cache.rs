@@ -6,9 +6,12 @@
 use super::Queue;
 use crate::Range;
 use crate::fs::Open;
+use crate::log::frame::Header;
+use crate::log::scan::Scan;
 
 /// A segment stays cached until this much follows it, which covers the destinations that keep up.
-const FRESH_BYTES: u64 = 16 << 20;
+const FRESH_BYTES: u64 = 48 << 20;
+const STEP_BYTES: u64 = 4 << 20;
 
 impl Queue {
     /// Lets go of the segments that stopped being fresh when the committed end moved on from `old_end_offset`.
@@ -21,24 +24,27 @@ impl Queue {
             .filter(|extent| !is_fresh(*extent, layout.end.offset))
             .collect();
         drop(view);
-        aged.into_iter().for_each(|extent| self.uncache(extent));
-    }
-
-    /// Lets go of a segment that has been read to its end, unless a second consumer has yet to read it.
-    pub(super) fn uncache_read(&self, extent: Range) {
-        let view = self.view.lock();
-        let readers = view.state.consumers.values().filter(|consumer| consumer.input == crate::Input::Records);
-        let needed_by = readers.filter(|reader| reader.state.cursor.record < extent.end.record).count();
-        let is_spent = needed_by <= 1 && !is_fresh(extent, view.state.layout.end.offset);
-        drop(view);
-        if is_spent {
-            self.uncache(extent);
+        for extent in aged {
+            // Only a hint, so a failure doesn't matter.
+            self.files.fs.open(&self.files.path(extent.start), Open::Read).and_then(|file| file.drop_cache()).ok();
         }
     }
 
-    /// Only a hint, so a failure doesn't matter.
-    fn uncache(&self, extent: Range) {
-        self.files.fs.open(&self.files.path(extent.start), Open::Read).and_then(|file| file.drop_cache()).ok();
+    /// Every few megabytes, lets go of what has been read, unless a second consumer has yet to read it.
+    pub(super) fn uncache_read(&self, scan: &Scan, frame: &Header) {
+        let (end, is_last) = (frame.end(), frame.end() == scan.extent().end);
+        let ends_step = frame.start.offset / STEP_BYTES < end.offset / STEP_BYTES;
+        if !ends_step && !is_last {
+            return;
+        }
+        let view = self.view.lock();
+        let readers = view.state.consumers.values().filter(|consumer| consumer.input == crate::Input::Records);
+        let is_needed = readers.filter(|reader| reader.state.cursor.record < end.record).count() > 1;
+        let is_spent = !is_needed && (ends_step || !is_fresh(scan.extent(), view.state.layout.end.offset));
+        drop(view);
+        if is_spent {
+            scan.done_with(frame);
+        }
     }
 }
 

@@ -39,9 +39,7 @@ impl Walk {
                 };
                 return Ok(Some(step));
             }
-            if let Some(finished) = self.scan.take() {
-                queue.uncache_read(finished.extent());
-            }
+            self.scan = None;
             let view = queue.view.lock();
             let (layout, log_id, at) = (&view.state.layout, view.state.head.log_id, self.at);
             if at.offset < layout.start().offset {
@@ -62,6 +60,10 @@ impl Walk {
     pub fn body(&mut self, header: &Header) -> Result<Result<Body, Gap>> {
         let scan = self.scan.as_mut().expect("a frame comes from a scan");
         Ok(scan.body(header)?.ok_or_else(|| scan.damage(header.start, header.end())))
+    }
+
+    fn uncache(&self, queue: &Queue, header: &Header) {
+        self.scan.iter().for_each(|scan| queue.uncache_read(scan, header));
     }
 
     /// Keeps a copy of the segment that `next` has just found damage in.
@@ -144,6 +146,9 @@ impl Reader {
             }
             Some(Step::Frame(header)) => match walk.body(&header)? {
                 Ok(body) => {
+                    if header.end() <= range.end {
+                        walk.uncache(queue, &header);
+                    }
                     let origin = shared_origin(&body, last_origin);
                     let block = block(&header, body, origin, range, rewinds);
                     if block.len() > MAX_BLOCK_RECORDS {
