@@ -17,10 +17,10 @@ pub fn ip() -> IpAddr {
     best.map_or(IpAddr::from([127, 0, 0, 1]), if_addrs::Interface::ip)
 }
 
-/// How many threads this process may run at once.
-pub fn cores() -> usize {
+/// How many threads one job may use: one a core, up to where more would only wait for its serial part and take memory.
+pub fn threads() -> usize {
     static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-    *CORES
+    CORES.min(8)
 }
 
 /// Microseconds since 1970, UTC.

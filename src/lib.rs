@@ -11,6 +11,7 @@ pub mod destination;
 pub mod expr;
 pub mod host;
 pub mod live_queue;
+mod lockstep;
 pub mod metrics;
 pub mod net;
 pub mod pace;

@@ -8,24 +8,27 @@ use shipq_storage::Queue;
 use tokio::sync::watch;
 
 use crate::host::now_us;
+use crate::lockstep::Lockstep;
 use crate::metrics::Scope;
+use crate::pace::Turns;
 
 /// How long an append waits for its sync when nobody asks for one.
 const GROUP_WINDOW: Duration = Duration::from_millis(100);
-/// Busy queues take turns this far apart, so that fifty of them sync no more often than five.
-const TURN: Duration = Duration::from_millis(20);
 const LONGEST_WINDOW: Duration = Duration::from_secs(1);
 /// A group this large is committed without waiting, so that a backlog never has much that is unsynced.
 const GROUP_BYTES: u64 = 16 << 20;
+/// The groups of a backlog double from this size, so that the consumers have work at once.
+const FIRST_GROUP_BYTES: u64 = 2 << 20;
 /// How often an idle queue looks for retained data that has expired.
 const CLEAN_EVERY: Duration = Duration::from_secs(10);
 
-/// The latest turn that any queue has taken. They share the disk.
-static LAST_TURN: Mutex<Option<Instant>> = Mutex::new(None);
+/// Queues share the disk, so fifty busy ones sync no more often than five.
+static COMMITS: Turns = Turns::every(Duration::from_millis(20));
 
 pub struct LiveQueue {
     pub queue: Arc<Queue>,
     pub metrics: Scope,
+    pub(crate) lockstep: Lockstep,
     changed: watch::Sender<()>,
     work: Mutex<Work>,
     wake: Condvar,
@@ -37,6 +40,8 @@ pub struct LiveQueue {
 struct Work {
     commit_at: Option<Instant>,
     bytes: u64,
+    /// The size of the group before this one.
+    last_bytes: u64,
     closing: bool,
 }
 
@@ -44,7 +49,15 @@ impl LiveQueue {
     pub fn new(queue: Arc<Queue>) -> Arc<Self> {
         let changed = watch::Sender::new(());
         let (work, wake, patience) = (Mutex::default(), Condvar::new(), Mutex::new(GROUP_WINDOW));
-        Arc::new(Self { queue, metrics: Scope::default(), changed, work, wake, patience })
+        Arc::new(Self {
+            queue,
+            metrics: Scope::default(),
+            lockstep: Lockstep::default(),
+            changed,
+            work,
+            wake,
+            patience,
+        })
     }
 
     /// Keeps the wait for a turn from holding up a destination that sends this often.
@@ -66,10 +79,10 @@ impl LiveQueue {
     pub fn commit_soon(&self, bytes: u64, can_read_again: bool) {
         let (mut work, now) = (self.work.lock(), Instant::now());
         work.bytes += bytes;
-        let deadline = if work.bytes >= GROUP_BYTES {
+        let deadline = if work.bytes >= (2 * work.last_bytes).clamp(FIRST_GROUP_BYTES, GROUP_BYTES) {
             now
         } else if can_read_again {
-            work.commit_at.unwrap_or_else(|| take_turn(&mut LAST_TURN.lock(), now, *self.patience.lock()))
+            work.commit_at.unwrap_or_else(|| COMMITS.take(now, GROUP_WINDOW, *self.patience.lock()))
         } else {
             now + GROUP_WINDOW
         };
@@ -134,39 +147,10 @@ impl LiveQueue {
         loop {
             let deadline = work.commit_at.unwrap_or(clean_at);
             if work.closing || deadline <= Instant::now() {
-                return std::mem::take(&mut work);
+                let next = Work { last_bytes: work.bytes, ..Work::default() };
+                return std::mem::replace(&mut work, next);
             }
             self.wake.wait_until(&mut work, deadline);
         }
-    }
-}
-
-fn take_turn(last: &mut Option<Instant>, now: Instant, patience: Duration) -> Instant {
-    let turn = last.map_or(now, |last| last + TURN).clamp(now + GROUP_WINDOW, now + patience);
-    *last = Some(turn).max(*last);
-    turn
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The commits of queues that are always busy, over ten seconds.
-    fn commits(queues: usize, patience: Duration) -> usize {
-        let (start, mut last) = (Instant::now(), None);
-        let mut due = vec![start; queues];
-        let next = || {
-            let first = due.iter_mut().min()?;
-            *first = take_turn(&mut last, *first, patience);
-            Some(*first)
-        };
-        std::iter::from_fn(next).take_while(|at| *at <= start + Duration::from_secs(10)).count()
-    }
-
-    #[test]
-    fn busy_queues_share_fifty_commits_a_second_unless_they_are_in_a_hurry() {
-        assert_eq!(commits(1, LONGEST_WINDOW), 100);
-        assert!((490..=510).contains(&commits(40, LONGEST_WINDOW)));
-        assert_eq!(commits(40, GROUP_WINDOW), 4000);
     }
 }

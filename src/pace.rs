@@ -1,6 +1,8 @@
-//! Two ways of waiting: a rate limit, and back-off after a failure.
+//! Ways of waiting: a rate limit, turns that threads share, and back-off after a failure.
 
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 /// A limit in bytes a second. It runs on debt, so a block of any size can pass.
 #[derive(Debug)]
@@ -34,6 +36,26 @@ impl RateLimit {
     }
 }
 
+/// Spaces out something that many threads repeat, so that fifty of them cost little more than a few.
+pub struct Turns {
+    gap: Duration,
+    latest: Mutex<Option<Instant>>,
+}
+
+impl Turns {
+    pub const fn every(gap: Duration) -> Self {
+        Self { gap, latest: Mutex::new(None) }
+    }
+
+    /// When the caller's turn is, which is no sooner than `least` and no later than `most` from now.
+    pub fn take(&self, now: Instant, least: Duration, most: Duration) -> Instant {
+        let mut latest = self.latest.lock();
+        let turn = latest.map_or(now, |latest| latest + self.gap).clamp(now + least, now + most);
+        *latest = Some(turn).max(*latest);
+        turn
+    }
+}
+
 /// The wait after the `failures`th failure in a row: doubling from 200 ms to 10 s, with jitter to spread a fleet.
 pub fn backoff(failures: u32) -> Duration {
     let ceiling = Duration::from_millis(100 << failures.clamp(1, 10)).min(Duration::from_secs(10));
@@ -54,6 +76,25 @@ mod tests {
         let later = start + Duration::from_secs(3600);
         limit.charge(1000, later);
         assert_eq!(limit.delay(later), Duration::from_millis(750));
+    }
+
+    /// The turns of threads that are always busy, over ten seconds.
+    fn turns_taken(threads: usize, most: Duration) -> usize {
+        let (start, turns) = (Instant::now(), Turns::every(Duration::from_millis(20)));
+        let mut due = vec![start; threads];
+        let next = || {
+            let first = due.iter_mut().min()?;
+            *first = turns.take(*first, Duration::from_millis(100), most);
+            Some(*first)
+        };
+        std::iter::from_fn(next).take_while(|at| *at <= start + Duration::from_secs(10)).count()
+    }
+
+    #[test]
+    fn busy_threads_share_their_turns_unless_they_are_in_a_hurry() {
+        assert_eq!(turns_taken(1, Duration::from_secs(1)), 100);
+        assert!((490..=510).contains(&turns_taken(40, Duration::from_secs(1))));
+        assert_eq!(turns_taken(40, Duration::from_millis(100)), 4000);
     }
 
     #[test]

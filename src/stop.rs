@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 pub fn runtime() -> &'static Runtime {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
         let mut builder = Builder::new_multi_thread();
-        builder.worker_threads(crate::host::cores().min(8)).thread_name("io").enable_all();
+        builder.worker_threads(crate::host::threads()).thread_name("io").enable_all();
         builder.build().expect("the system allows a few threads")
     });
     &RUNTIME

@@ -146,11 +146,14 @@ impl RunningTask {
         };
         let consumer = self.live.queue.consumer(name, consumer_options(config, false))?;
         let (task, config, live, status) = (task.clone(), config.clone(), self.live.clone(), status.clone());
+        let will_drain = around.mode == Mode::Once;
         let (metrics, failure) = (DeliveryMetrics::new(&slot.metrics), slot.failure.clone());
         slot.start(digest, around.stop.child(), span, OnFailure::Retry, move |stop| {
             let (kind, settings) = config.1.parts();
             let parts = Parts {
                 consumer: consumer.clone(),
+                live: live.clone(),
+                will_drain,
                 kind,
                 destination: settings.build(&destination::Context { stop: stop.clone(), ..cx.clone() })?,
                 pipeline: task.pipeline(Some(&config))?,

@@ -8,7 +8,8 @@ use anyhow::Result;
 use shipq_storage::{Item, Position, Range, RecordId, Stream};
 
 use super::Encoder;
-use super::feed::{Feed, Tally};
+use super::feed::{Encoded, Feed, Tally};
+use super::head_start::HeadStart;
 use crate::stop::Stop;
 
 /// A batch ends early once its dead letters take this much memory.
@@ -20,6 +21,8 @@ pub struct Batch {
     stream: Stream,
     range: Range,
     feed: Arc<Feed>,
+    /// While the range is still growing.
+    pub(super) head_start: Option<HeadStart>,
     /// By the start of each encoded part, so that encoding a part again counts nothing twice.
     tallies: BTreeMap<Position, Tally>,
     rejected: HashMap<RecordId, Arc<str>>,
@@ -28,7 +31,16 @@ pub struct Batch {
 
 impl Batch {
     pub(super) fn new(id: u128, stream: Stream, range: Range, feed: Arc<Feed>) -> Self {
-        Self { id, stream, range, feed, tallies: BTreeMap::new(), rejected: HashMap::new(), dropped: 0 }
+        Self {
+            id,
+            stream,
+            range,
+            feed,
+            head_start: None,
+            tallies: BTreeMap::new(),
+            rejected: HashMap::new(),
+            dropped: 0,
+        }
     }
 
     /// The intent's id: a version 7 UUID, new for each `stage` and the same for every `publish` of it.
@@ -40,7 +52,7 @@ impl Batch {
         self.stream
     }
 
-    /// It can shrink in [`Self::encode`], and is fixed once `stage` returns.
+    /// It can shrink or grow in [`Self::encode`], and is fixed once `stage` returns.
     pub fn range(&self) -> Range {
         self.range
     }
@@ -68,16 +80,21 @@ impl Batch {
         make: impl FnMut() -> E,
         mut sink: impl FnMut(E::Chunk) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let (mut tally, mut end) = (Tally::default(), self.range.end);
-        self.feed.run(self.stream, self.range, make, |encoded| {
+        let (mut tally, mut early_end) = (Tally::default(), None);
+        let take = |encoded: Encoded<E::Chunk>| {
             tally.add(encoded.tally);
             if sink(encoded.chunk)?.is_continue() && tally.letters.bytes() < MAX_LETTER_BYTES {
                 return Ok(ControlFlow::Continue(()));
             }
-            end = encoded.end;
+            early_end = Some(encoded.end);
             Ok(ControlFlow::Break(()))
-        })?;
-        self.range.end = end;
+        };
+        match &mut self.head_start {
+            Some(head_start) => self.feed.run_over(self.stream, head_start.runs(), u64::MAX, make, take)?,
+            None => self.feed.run(self.stream, self.range, make, take)?,
+        }
+        let grown_end = self.head_start.take().and_then(|head_start| head_start.end);
+        self.range.end = early_end.or(grown_end).unwrap_or(self.range.end);
         self.tallies = BTreeMap::from([(self.range.start, tally)]);
         Ok(())
     }

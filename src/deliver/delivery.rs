@@ -6,13 +6,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use shipq_storage::{Consumer, ConsumerState, Intent, Range, Stream};
+use shipq_storage::{Consumer, ConsumerState, Intent, Position, Range, Stream};
 
 use super::feed::{Feed, Tally};
+use super::head_start::HeadStart;
 use super::policy::{Policy, Waiting};
 use super::status::{Counts, DeliveryMetrics, Flush, State, Status};
 use super::stream::Again;
 use super::{Batch, Destination, Restage, RetryAfter};
+use crate::destination::stages_files;
+use crate::live_queue::LiveQueue;
 use crate::pace::{RateLimit, backoff};
 use crate::process::Pipeline;
 use crate::stop::Stop;
@@ -48,6 +51,9 @@ pub enum Next {
 /// Everything that a [`Delivery`] is made from.
 pub struct Parts {
     pub consumer: Consumer,
+    pub live: Arc<LiveQueue>,
+    /// Whether the sources will end, as under `--once`.
+    pub will_drain: bool,
     /// The destination's type, which says whose plan an intent holds.
     pub kind: &'static str,
     pub destination: Box<dyn Destination>,
@@ -72,6 +78,9 @@ pub struct Delivery {
     squeezed_bytes: Option<u64>,
     /// When the backlog was first seen. It bounds the wait if the wall clock steps back.
     waiting_since: Option<Instant>,
+    will_drain: bool,
+    /// The cursor at which a head start has come to nothing.
+    false_start: Option<Position>,
     maintain_at: Option<Instant>,
     pub(super) open: Option<Open>,
     pub(super) trouble: Option<Trouble>,
@@ -98,11 +107,11 @@ pub(super) struct Trouble {
 
 impl Delivery {
     pub fn new(parts: Parts, now: Now) -> Self {
-        let Parts { consumer, kind, destination, pipeline, policy, status, metrics, stop } = parts;
+        let Parts { consumer, live, will_drain, kind, destination, pipeline, policy, status, metrics, stop } = parts;
         *status.error.lock() = None;
         let credit = policy.batch.interval.0.max(Duration::from_secs(1));
         Self {
-            feed: Arc::new(Feed::new(consumer, pipeline, status.clone(), stop)),
+            feed: Arc::new(Feed::new(consumer, live, pipeline, status.clone(), stop)),
             kind,
             destination,
             policy,
@@ -112,6 +121,8 @@ impl Delivery {
             paid_bytes: None,
             squeezed_bytes: None,
             waiting_since: None,
+            will_drain,
+            false_start: None,
             maintain_at: Some(now.instant),
             open: None,
             trouble: None,
@@ -148,7 +159,7 @@ impl Delivery {
         }
         if let Some(intent) = &state.intent {
             ensure!(
-                intent.kind == self.kind || !crate::destination::stages_files(&intent.kind),
+                intent.kind == self.kind || !stages_files(&intent.kind),
                 "a batch that was staged when this destination had the type `{}` may be partly published; restore \
                  that type until it is delivered, or send it again with `qctl restage`",
                 intent.kind
@@ -188,9 +199,13 @@ impl Delivery {
             self.recovered(state.last_error.is_some())?;
             return Ok(self.wait(State::Idle, self.maintain_at));
         }
-        let due_in = self.due_in(backlog.range, backlog.oldest_received_us, now);
-        if stream != Stream::Replay && !due_in.is_zero() {
+        let waiting = self.waiting(backlog.range, backlog.oldest_received_us, now);
+        let due_in = self.policy.due_in(waiting);
+        if stream != Stream::Replay && !due_in.is_zero() && !self.is_hurried(backlog.range) {
             let due_at = now.instant + due_in;
+            if self.can_start_early(backlog.range, waiting) {
+                return Ok(self.start_early(backlog.range, due_at));
+            }
             return Ok(self.wait(State::Batching, Some(self.maintain_at.map_or(due_at, |at| at.min(due_at)))));
         }
 
@@ -208,30 +223,46 @@ impl Delivery {
         }
         let max_bytes = max_bytes.min(self.squeezed_bytes.unwrap_or(u64::MAX));
         let end = self.feed.consumer.plan(stream, backlog.range.start, max_bytes)?;
-        self.stage(stream, Range::new(backlog.range.start, end))
+        self.stage(stream, Range::new(backlog.range.start, end), None)
     }
 
-    fn due_in(&mut self, backlog: Range, oldest_received_us: Option<i64>, now: Now) -> Duration {
+    fn is_hurried(&self, backlog: Range) -> bool {
         let is_flushed = backlog.start.record < self.status.flush_before.load(Relaxed);
-        if self.trouble.is_some() || self.status.drain.load(Relaxed) || is_flushed {
-            return Duration::ZERO;
-        }
+        self.trouble.is_some() || self.status.drain.load(Relaxed) || is_flushed
+    }
+
+    fn waiting(&mut self, backlog: Range, oldest_received_us: Option<i64>, now: Now) -> Waiting {
         let received = oldest_received_us.map_or(0, |received| now.wall_us.saturating_sub(received).max(0) as u64);
         let seen = now.instant - *self.waiting_since.get_or_insert(now.instant);
-        let stats = self.feed.consumer.queue().stats();
-        self.policy.due_in(Waiting {
-            bytes: backlog.bytes(),
-            age: Duration::from_micros(received).max(seen),
-            queue_limit_bytes: stats.max_bytes,
-            queue_full: stats.full,
+        Waiting::in_queue(self.feed.consumer.queue(), backlog.bytes(), Duration::from_micros(received).max(seen))
+    }
+
+    /// Only a destination that encodes while it stages has anything to do early.
+    fn can_start_early(&self, backlog: Range, waiting: Waiting) -> bool {
+        let is_untried = self.false_start != Some(backlog.start) && self.squeezed_bytes.is_none();
+        (is_untried && self.input() == Stream::Records && stages_files(self.kind))
+            && self.policy.is_worth_a_head_start(waiting, self.feed.live.lockstep.coming_bytes(), self.will_drain)
+    }
+
+    /// Whatever goes wrong is left for the batch to meet again when it is due.
+    fn start_early(&mut self, backlog: Range, due_at: Instant) -> Next {
+        let head_start = HeadStart::new(self.feed.clone(), self.policy, backlog.start, due_at);
+        self.stage(Stream::Records, backlog, Some(head_start)).unwrap_or_else(|error| {
+            tracing::debug!("a head start came to nothing: {error:#}");
+            self.false_start = Some(backlog.start);
+            Next::Again
         })
     }
 
-    fn stage(&mut self, stream: Stream, range: Range) -> Result<Next> {
+    fn stage(&mut self, stream: Stream, range: Range, head_start: Option<HeadStart>) -> Result<Next> {
         self.working();
         self.attempted = Some((stream, range));
+        if stream == Stream::Records && self.trouble.is_none() {
+            self.feed.place.reading_at(range.start.offset);
+        }
         let (started, id) = (Instant::now(), uuid::Uuid::now_v7().as_u128());
         let mut batch = Batch::new(id, stream, range, self.feed.clone());
+        batch.head_start = head_start;
         let plan = self.destination.stage(&mut batch)?;
         let tally = batch.take_tally()?;
         let mut counts = Counts::default();
@@ -338,6 +369,10 @@ impl Delivery {
     }
 
     fn wait(&self, state: State, until: Option<Instant>) -> Next {
+        match state {
+            State::Idle | State::Batching if self.input() == Stream::Records => self.feed.place.hungry(),
+            _ => self.feed.place.away(),
+        }
         *self.status.state.lock() = state;
         Next::Wait(until)
     }

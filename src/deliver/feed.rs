@@ -9,13 +9,13 @@ use parking_lot::Mutex;
 use shipq_storage::{Block, Consumer, DeadLetters, Item, Position, Range, Stream};
 
 use super::{Encoder, Refusal, Status};
+use crate::live_queue::LiveQueue;
+use crate::lockstep::Place;
 use crate::process::{Outcome, Pipeline, Worker};
 use crate::stop::Stop;
 
 /// A thread is worth starting only for this much input.
 const BYTES_PER_THREAD: u64 = 2 << 20;
-/// Past this, the one thread that writes the chunks is the limit, and more threads only take memory.
-const MAX_THREADS: usize = 8;
 /// A run that grows past this, as one of split records can, is handed over in several chunks.
 const CHUNK_BYTES: usize = 4 << 20;
 
@@ -62,31 +62,48 @@ pub struct Encoded<C> {
 pub struct Feed {
     pub consumer: Consumer,
     pub stop: Stop,
+    pub live: Arc<LiveQueue>,
+    pub status: Arc<Status>,
+    pub place: Place,
     pipeline: Pipeline,
-    status: Arc<Status>,
     /// Kept between batches for the keys and buffers that they have learned.
     idle: Mutex<Vec<Worker>>,
 }
 
 impl Feed {
-    pub fn new(consumer: Consumer, pipeline: Pipeline, status: Arc<Status>, stop: Stop) -> Self {
-        Self { consumer, stop, pipeline, status, idle: Mutex::default() }
+    pub fn new(consumer: Consumer, live: Arc<LiveQueue>, pipeline: Pipeline, status: Arc<Status>, stop: Stop) -> Self {
+        Self { consumer, stop, place: live.lockstep.add_consumer(), live, pipeline, status, idle: Mutex::default() }
     }
 
     pub fn run<E: Encoder>(
         &self,
         stream: Stream,
         range: Range,
+        make: impl FnMut() -> E,
+        sink: impl FnMut(Encoded<E::Chunk>) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let runs = self.consumer.read(stream, range).map(|run| Ok(run?));
+        self.run_over(stream, runs, range.bytes(), make, sink)
+    }
+
+    pub fn run_over<E: Encoder>(
+        &self,
+        stream: Stream,
+        runs: impl Iterator<Item = Result<Vec<Item>>> + Send,
+        expected_bytes: u64,
         mut make: impl FnMut() -> E,
         mut sink: impl FnMut(Encoded<E::Chunk>) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let threads = ((range.bytes() / BYTES_PER_THREAD) as usize).min(crate::host::cores()).min(MAX_THREADS);
-        let reader = self.consumer.read(stream, range);
+        let threads = (expected_bytes / BYTES_PER_THREAD).min(crate::host::threads() as u64) as usize;
+        let reader = runs.inspect(|run| match run {
+            Ok(run) if stream == Stream::Records => self.place.reading_at(end_of(run).offset),
+            _ => self.place.away(),
+        });
         if threads < 2 {
             return self.with_worker(|worker| {
                 let mut encoder = make();
                 for run in reader {
-                    if self.encode(worker, &mut encoder, &run?, range, &mut sink)?.is_break() {
+                    if self.encode(worker, &mut encoder, &run?, &mut sink)?.is_break() {
                         break;
                     }
                 }
@@ -109,9 +126,7 @@ impl Feed {
                         let Some(run) = reader.next().filter(|_| places.send(place).is_ok()) else { break };
                         drop(reader);
                         let send = |encoded| Ok(result.send(Ok(Some(encoded))).map_or(Break(()), Continue));
-                        let flow = run
-                            .map_err(Into::into)
-                            .and_then(|run| self.encode(worker, &mut encoder, &run, range, send));
+                        let flow = run.and_then(|run| self.encode(worker, &mut encoder, &run, send));
                         result.send(flow.map(|_| None)).ok();
                     }
                 };
@@ -141,7 +156,6 @@ impl Feed {
         worker: &mut Worker,
         encoder: &mut E,
         run: &[Item],
-        range: Range,
         mut sink: impl FnMut(Encoded<E::Chunk>) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
         let mut hand_over = |draft: &mut Draft<'_, E>, end| {
@@ -176,8 +190,13 @@ impl Feed {
                 return Ok(Break(()));
             }
         }
-        hand_over(&mut draft, run.last().map_or(range.start, |item| item.range().end))
+        hand_over(&mut draft, end_of(run))
     }
+}
+
+/// A run is never empty.
+fn end_of(run: &[Item]) -> Position {
+    run.last().map(|item| item.range().end).unwrap_or_default()
 }
 
 /// The chunk that is being filled.

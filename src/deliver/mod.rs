@@ -4,10 +4,13 @@ mod batch;
 mod delivery;
 mod destination;
 mod feed;
+mod head_start;
 mod policy;
 mod relief;
 mod status;
 pub mod stream;
+#[cfg(test)]
+mod tests;
 
 pub use batch::Batch;
 pub use delivery::{Delivery, Next, Now, Parts};

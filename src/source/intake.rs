@@ -10,6 +10,7 @@ use shipq_storage::{AppendError, Appender, NewBlock, Origin, StateUpdate, Ticket
 
 use crate::config::SourceOptions;
 use crate::live_queue::LiveQueue;
+use crate::lockstep::Unread;
 use crate::metrics::{Counter, Gauge, Scope};
 use crate::pace::RateLimit;
 use crate::stop::Stop;
@@ -50,6 +51,7 @@ struct Shared {
     appender: Appender,
     rate: Option<Mutex<RateLimit>>,
     held: AtomicBool,
+    unread: Unread,
     metrics: SourceMetrics,
     stop: Stop,
 }
@@ -60,6 +62,7 @@ impl Intake {
             source: source.to_owned(),
             fields: options.fields.to_pairs(),
             appender: live.queue.appender(source),
+            unread: live.lockstep.add_source(),
             live,
             rate: options.rate_limit.map(|rate| Mutex::new(RateLimit::new(rate.0, RATE_CREDIT, Instant::now()))),
             held: AtomicBool::new(false),
@@ -89,6 +92,12 @@ impl Intake {
         &self.0.metrics
     }
 
+    /// Says how much more is ready to be read. While there is any, an append may block the thread for some milliseconds.
+    pub fn set_unread(&self, bytes: u64) {
+        self.0.metrics.unread_bytes.set(bytes as f64);
+        self.0.unread.set(if self.0.rate.is_some() { 0 } else { bytes });
+    }
+
     /// Appends blocks and the positions after them as one unit. `None` means not now, with nothing written: the queue
     /// is full, or the rate limit is used up. An error must end [`super::Source::run`].
     pub fn try_append(&self, blocks: &[NewBlock<'_>], updates: &[StateUpdate]) -> Result<Option<Ticket>> {
@@ -109,12 +118,15 @@ impl Intake {
             Err(error) => return Err(error.into()),
         };
         shared.held.store(false, Relaxed);
-        let bytes = blocks.iter().map(stored_bytes).sum();
+        let bytes = blocks.iter().map(NewBlock::bytes).sum();
         shared.live.commit_soon(bytes, !updates.is_empty());
         shared.metrics.records.inc_by(blocks.iter().map(|block| block.spans.len() as u64).sum());
         shared.metrics.bytes.inc_by(bytes);
         if let Some(rate) = &shared.rate {
             rate.lock().charge(bytes, Instant::now());
+        }
+        if shared.unread.take(bytes) > 0 {
+            shared.live.lockstep.let_consumers_catch_up(bytes, || shared.live.queue.stats().end.offset);
         }
         Ok(Some(ticket))
     }
@@ -174,11 +186,4 @@ pub fn origin(source: &str, format: u8, given: impl IntoIterator<Item = (String,
         }
     }
     Origin { source: source.to_owned(), format, fields, error: None }
-}
-
-fn stored_bytes(block: &NewBlock<'_>) -> u64 {
-    match (block.spans.first(), block.spans.last()) {
-        (Some(first), Some(last)) => (last.range().end - first.range().start) as u64,
-        _ => 0,
-    }
 }

@@ -1,6 +1,6 @@
 //! The loop of a source of files: when to scan, when to read and how to wait.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -10,11 +10,17 @@ use super::scope::Scope;
 use super::tailer::Tailer;
 use super::watch::Watcher;
 use crate::metrics::Counter;
+use crate::pace::Turns;
 use crate::source::Context;
 
 const MILLISECOND: Micros = 1000;
 /// How long `--once` waits for a copy or a compression that is under way.
 const ONCE_PATIENCE: Micros = 12 * SECOND;
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// A write wakes every source that watches its folder, so fifty busy sources look no more often than five.
+static LOOKS: Turns = Turns::every(Duration::from_millis(2));
 
 /// Listing more than this takes megabytes, which are worth giving back.
 const MANY_FILES: Micros = 2000;
@@ -85,8 +91,8 @@ impl<S: Scope> Run<'_, S> {
                 let next_read = self.tailer.next_read().filter(|_| !self.held_back);
                 let until = self.next_scan(&watcher).min(next_read.unwrap_or(Micros::MAX));
                 // Letting writes pile up for a moment makes one read of many.
-                let pause = (turns as Micros * MILLISECOND).clamp(10 * MILLISECOND, 100 * MILLISECOND);
-                self.wait(until, Some((&watcher, pause)))?;
+                let pause = Duration::from_millis(turns as u64).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+                self.wait(until, Some((&watcher, LOOKS.take(Instant::now(), pause, LONGEST_PAUSE))))?;
             }
         }
         Ok(())
@@ -108,7 +114,7 @@ impl<S: Scope> Run<'_, S> {
             let now = Now::read().steady;
             let is_settled = !self.tailer.wants_scan && !self.tailer.tracker.undecided;
             if is_settled || now > *deadline.get_or_insert(now + ONCE_PATIENCE) {
-                self.cx.intake.metrics().unread_bytes.set(0.0);
+                self.cx.intake.set_unread(0);
                 return self.tailer.scope.finish();
             }
             self.wait(self.cadence.retry(), None)?;
@@ -160,7 +166,7 @@ impl<S: Scope> Run<'_, S> {
         }
         if now.steady - self.gauged >= 100 * MILLISECOND || self.held_back || !self.tailer.has_turns_left() {
             self.gauged = now.steady;
-            intake.metrics().unread_bytes.set((self.tailer.unread_bytes() + self.tailer.batch.bytes() as u64) as f64);
+            intake.set_unread(self.tailer.unread_bytes() + self.tailer.batch.bytes() as u64);
         }
         for Notice { trouble, path, message } in self.tailer.tracker.notices.fresh.drain(..) {
             tracing::warn!("{path:?}: {message}");
@@ -181,10 +187,10 @@ impl<S: Scope> Run<'_, S> {
     }
 
     /// Sleeps until a steady time, room in the queue, or, after a pause, a change in a watched folder.
-    fn wait(&self, until: Micros, watch: Option<(&Watcher, Micros)>) -> Result<()> {
+    fn wait(&self, until: Micros, watch: Option<(&Watcher, Instant)>) -> Result<()> {
         let changed = async {
-            let (watcher, pause) = watch?;
-            watcher.changed_after(Duration::from_micros(pause as u64)).await
+            let (watcher, pause_end) = watch?;
+            watcher.changed_after(pause_end.saturating_duration_since(Instant::now())).await
         };
         self.cx.stop.block_on(async {
             tokio::select! {

@@ -69,7 +69,7 @@ impl Server {
             token: config.token()?,
             idle_timeout: config.idle_timeout.0,
             receiver: Receiver::new(config.max_body_size.0 as usize, config.idle_timeout.0),
-            decoders: Arc::new(Semaphore::new(host::cores().clamp(2, 8))),
+            decoders: Arc::new(Semaphore::new(host::threads().max(2))),
             requests: cx.metrics.counter("source_requests_total", "HTTP requests that were acknowledged."),
             refusals: Tally::refusals(cx),
         })

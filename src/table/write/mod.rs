@@ -40,7 +40,6 @@ impl Default for Limits {
 
 /// Row groups with fewer rows are not worth starting threads for.
 const PARALLEL_ROWS: usize = 8192;
-const MAX_THREADS: usize = 8;
 
 /// Each partition's rows in a run that is sorted by partition.
 pub type Runs = Vec<(Vec<PartitionValue>, Range<u32>)>;
@@ -158,8 +157,7 @@ fn encode_group(
             .map(|(_, shape)| Ok((shape.slot, ColumnChunk::encode(*shape, pieces, compression)?)))
             .collect::<anyhow::Result<BTreeMap<_, _>>>()
     };
-    let threads =
-        if row_count(pieces) < PARALLEL_ROWS { 1 } else { jobs.len().min(crate::host::cores()).min(MAX_THREADS) };
+    let threads = if row_count(pieces) < PARALLEL_ROWS { 1 } else { jobs.len().min(crate::host::threads()) };
     std::thread::scope(|scope| {
         let others: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
         let mut chunks = work()?;

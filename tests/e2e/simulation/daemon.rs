@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use shipq::config::{Interval, Size};
 use shipq::deliver::{Delivery, DeliveryMetrics, Next, Parts, Policy, Status};
 use shipq::destination::BatchLimits;
+use shipq::live_queue::LiveQueue;
 use shipq::metrics::Scope;
 use shipq::process::{Ambient, Pipeline};
 use shipq::record::Format;
@@ -55,6 +56,8 @@ impl Daemon {
         let status = Arc::new(Status::default());
         let parts = Parts {
             consumer: self.queue.consumer(name.text(), options)?,
+            live: LiveQueue::new(self.queue.clone()),
+            will_drain: false,
             kind: "model",
             destination: Model { name, picky: settings.picky, fs: world.fs.clone(), servers: world.servers.clone() }
                 .boxed(),
