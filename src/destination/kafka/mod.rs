@@ -130,6 +130,10 @@ impl Options {
         ensure!(self.partitioner != Some(Partitioner::Key) || self.key.is_some(), "`partitioner: key` needs a `key`");
         let compression = format!("{:?}", self.compression).to_lowercase();
         let mut defaults = [&DEFAULTS[..], &[("compression.type", &compression)]].concat();
+        if matches!(self.compression, Compression::Gzip) {
+            // The usual level doubles the cost of shipping.
+            defaults.push(("compression.level", "1"));
+        }
         match self.partitioner {
             Some(Partitioner::Random) => {
                 defaults.extend([("partitioner", "random"), ("sticky.partitioning.linger.ms", "0")])
