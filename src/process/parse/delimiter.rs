@@ -1,5 +1,6 @@
 //! The `delimiter` parser: columns, quoted as in CSV.
 
+use bumpalo::collections::Vec as ArenaVec;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -50,6 +51,7 @@ impl Config {
             delimiter: delimiter.as_deref().unwrap_or(",").to_owned(),
             quote: quote.as_ref().map_or(Some('"'), |quote| quote.chars().next()),
             columns: names.iter().map(|name| keys.intern(name)).collect(),
+            initials: names.iter().fold(0, |initials, name| initials | initial(name)),
             rest: *rest,
         }
     }
@@ -60,6 +62,8 @@ pub(in crate::process) struct Delimiter {
     delimiter: String,
     quote: Option<char>,
     columns: Vec<Key>,
+    /// The [`initial`] of every name, which tells most data from a header at once.
+    initials: u128,
     rest: bool,
 }
 
@@ -67,7 +71,7 @@ impl Delimiter {
     pub(super) fn stage<'a>(&self, record: &mut Record<'a>, text: &'a str) -> Result<Parsed<'a>, Failure> {
         let mut rest = Some(text);
         // With one column, a line that repeats its name may well be data.
-        let mut header = self.columns.len() > 1;
+        let mut titles = (self.columns.len() > 1).then(|| ArenaVec::new_in(record.arena()));
         let (mut surplus, mut empty) = (false, true);
         for (index, &key) in self.columns.iter().enumerate() {
             let text = rest.ok_or(Failure::new("fewer columns than `names`: is `delimiter` right?"))?;
@@ -79,18 +83,33 @@ impl Delimiter {
                 value = if surplus { text } else { value };
             }
             empty &= value.is_empty();
-            header = header && same_title(value, record.name(key));
+            if let Some(so_far) = &mut titles {
+                match self.column_titled(record, value, so_far) {
+                    Some(column) => so_far.push(column),
+                    None => titles = None,
+                }
+            }
             record.stage(key, Value::Text(value));
         }
         if surplus {
             refuse_bare_cr(text)?;
         }
-        Ok(match (header, surplus && !self.rest) {
+        Ok(match (titles, surplus && !self.rest) {
             _ if empty => Parsed::Nothing("an empty row"),
-            (true, _) => Parsed::Nothing("a header line"),
+            (Some(titles), _) if titles.is_sorted() => Parsed::Nothing("a header line"),
+            (Some(_), _) => Parsed::Doubtful(Failure::new("a header whose columns are in another order than `names`")),
             (_, true) => Parsed::Doubtful(Failure::new("more columns than `names`: set `rest: true` if that is right")),
             _ => Parsed::Fields,
         })
+    }
+
+    /// The column that has this title, other than those `taken`.
+    #[inline]
+    fn column_titled(&self, record: &Record<'_>, title: &str, taken: &[usize]) -> Option<usize> {
+        if self.initials & initial(title) == 0 {
+            return None;
+        }
+        (0..self.columns.len()).find(|at| same_title(title, record.name(self.columns[*at])) && !taken.contains(at))
     }
 
     /// The column that starts `text`, and the text after its delimiter if it has one.
@@ -129,8 +148,15 @@ fn unquote<'a>(record: &Record<'a>, text: &'a str, quote: char) -> Option<(&'a s
 
 /// `Client IP` is the title of `client_ip`.
 fn same_title(title: &str, name: &str) -> bool {
-    fn letters(text: &str) -> impl Iterator<Item = u8> {
-        text.bytes().filter(|byte| !matches!(byte, b' ' | b'_' | b'-')).map(|byte| byte.to_ascii_lowercase())
-    }
     letters(title).eq(letters(name))
+}
+
+fn letters(text: &str) -> impl Iterator<Item = u8> {
+    text.bytes().filter(|byte| !matches!(byte, b' ' | b'_' | b'-')).map(|byte| byte.to_ascii_lowercase())
+}
+
+/// One bit, the same for titles that are the same.
+#[inline]
+fn initial(title: &str) -> u128 {
+    1 << (letters(title).next().unwrap_or(0) % 128)
 }

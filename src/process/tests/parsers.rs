@@ -72,6 +72,13 @@ fn columns_are_quoted_as_in_csv() {
 }
 
 #[test]
+fn a_header_in_another_order_is_an_error() {
+    let error = |line| one("{type: delimiter, names: [name, city]}", line)["_error"].take();
+    assert!(error("City,Name").as_str().unwrap().contains("another order"));
+    assert!(error("city,city").is_null() && error("city,nice").is_null());
+}
+
+#[test]
 fn surplus_columns_go_to_the_last_name_and_are_an_error_unless_expected() {
     assert_eq!(one("{type: delimiter, names: [a, b], rest: true}", "1,2,3"), json!({"a": "1", "b": "2,3"}));
     let record = one("{type: delimiter, names: [a, b]}", "1,2,3");
