@@ -163,7 +163,10 @@ impl Catalog {
         if let (Some(trouble), None) = (&trouble, &self.trouble) {
             tracing::warn!("{trouble}; new containers ship without their details, or wait if the lists need them");
         }
-        self.trouble = trouble;
+        // A description from disk doesn't show that the API is back.
+        if !matches!(&answer, Ok(Some(containers)) if containers.iter().any(|facts| facts.provisional)) {
+            self.trouble = trouble;
+        }
         let Ok(Some(containers)) = answer else {
             entry.doubt = Some(if answer.is_ok() { Doubt::NotFound } else { Doubt::Unreachable });
             let longest = if entry.verdicts.is_some() { REFRESH } else { 15 * SECOND };
