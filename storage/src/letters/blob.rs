@@ -178,3 +178,43 @@ impl Draft {
         self.table_bytes = 0;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+
+    fn sound_draft(rng: &mut Rng) -> Draft {
+        let (mut draft, origin) = (Draft::default(), Arc::default());
+        for slot in 0..rng.u32(1..5) {
+            let id = RecordId { record: rng.u64(..2), part: rng.bool().then_some(slot), ..RecordId::default() };
+            let entry = Entry { slot, id, len: 0, received_us: 1, origin: 0, reason: 0, subject: None };
+            draft.push(entry, &origin, ["a", "b"][rng.usize(..2)], &b"record"[id.record as usize..]);
+        }
+        draft
+    }
+
+    fn listed(draft: &Draft) -> Vec<(RecordId, &str, &[u8])> {
+        draft.records().map(|(entry, _, reason, raw)| (entry.id, reason, raw)).collect()
+    }
+
+    #[test]
+    fn fuzz_a_blob_comes_back_and_damage_never_points_outside_it() {
+        let mut unpacked = 0;
+        for seed in 0..2000 {
+            let mut rng = Rng::with_seed(seed);
+            let draft = sound_draft(&mut rng);
+            let mut blob = draft.pack();
+            assert_eq!(listed(&Contents::unpack(&blob).unwrap().select(|_| true, false)), listed(&draft));
+
+            // Past the sizes at the front, which only decide how much is allocated.
+            let at = rng.usize(8..8 + split(&blob).unwrap().0.len() - 4);
+            blob[at] = rng.u8(..) >> rng.u8(..8);
+            let Some(contents) = Contents::unpack(&blob) else { continue };
+            assert_eq!(contents.select(|_| true, false).len(), contents.index.entries.len(), "seed {seed}");
+            unpacked += 1;
+        }
+        assert!(unpacked > 100, "too few got past the first check");
+    }
+}
