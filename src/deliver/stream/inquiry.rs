@@ -77,7 +77,7 @@ impl Sender {
             match line.exchange(&part) {
                 Reply::Refused(_) if part.len() > 1 => prepend(&mut parts, part.halves().map(Arc::new)),
                 Reply::Refused(reason) if is_working => {
-                    self.refusals.insert(part.id(0), Some(reason));
+                    self.refuse(part.id(0), reason);
                 }
                 Reply::Refused(reason) => {
                     last_reason = reason;

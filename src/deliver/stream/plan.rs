@@ -1,5 +1,7 @@
 //! What an intent keeps of a round, so that after a crash it is sent as the same requests.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use shipq_storage::{Position, Range, RecordId};
@@ -13,7 +15,7 @@ pub struct Plan {
     pub transaction: Option<String>,
     /// Records that the transaction leaves out. They are stored before its commit, or a crash just after the commit
     /// would lose their dead letters.
-    pub refusals: Vec<(RecordId, Option<String>)>,
+    pub refusals: Vec<(RecordId, Option<Arc<str>>)>,
 }
 
 impl Plan {

@@ -125,7 +125,7 @@ impl Progress {
     pub fn report(&self, batch: &mut Batch) {
         for (&id, reason) in &self.sender.refusals {
             if let Some(reason) = reason {
-                batch.reject(id, reason.as_str());
+                batch.reject(id, reason.clone());
             }
         }
         batch.count_dropped(self.dropped());

@@ -12,7 +12,7 @@ use crate::deliver::RetryAfter;
 use crate::stop::{Stop, runtime};
 
 /// Records that will not be delivered: with a reason they are dead letters, without one they are discarded.
-pub type Refusals = HashMap<RecordId, Option<String>>;
+pub type Refusals = HashMap<RecordId, Option<Arc<str>>>;
 
 /// A transport, and the order to stop waiting for it.
 pub struct Line<T> {
@@ -64,6 +64,8 @@ pub struct Sender {
     /// The smallest request that was too large, so that its like is split without asking.
     too_large: Option<usize>,
     pub refusals: Refusals,
+    /// A flood of refusals mostly has one reason, which is then kept once.
+    last_reason: Arc<str>,
 }
 
 impl Sender {
@@ -147,9 +149,7 @@ impl Sender {
                 self.too_large = Some(request.bytes().min(self.too_large.unwrap_or(usize::MAX)));
                 again.extend(request.halves().map(Arc::new));
             }
-            Reply::TooLarge(reason) => {
-                self.refusals.insert(request.id(0), Some(reason));
-            }
+            Reply::TooLarge(reason) => self.refuse(request.id(0), reason),
             Reply::Refused(_) => self.disputed.push_back(request),
             Reply::Failed(error) => {
                 again.push(request);
@@ -166,6 +166,13 @@ impl Sender {
         }
     }
 
+    pub(super) fn refuse(&mut self, id: RecordId, reason: String) {
+        if *self.last_reason != reason {
+            self.last_reason = reason.into();
+        }
+        self.refusals.insert(id, Some(self.last_reason.clone()));
+    }
+
     fn settle_items(
         &mut self,
         request: &Request,
@@ -179,15 +186,11 @@ impl Sender {
         }
         let mut unsent = Vec::new();
         for (index, verdict) in verdicts {
-            let reason = match verdict {
-                Verdict::Refused(reason) => Some(reason),
-                Verdict::Dropped => None,
-                Verdict::Unsent => {
-                    unsent.push(index);
-                    continue;
-                }
-            };
-            self.refusals.insert(request.id(index), reason);
+            match verdict {
+                Verdict::Refused(reason) => self.refuse(request.id(index), reason),
+                Verdict::Dropped => _ = self.refusals.insert(request.id(index), None),
+                Verdict::Unsent => unsent.push(index),
+            }
         }
         if unsent.is_empty() {
             return error.map_or(Ok(()), Err);
