@@ -6,23 +6,23 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use shipq_storage::{Consumer, ConsumerState, Intent, Position, Range, Stream};
+use shipq_storage::{Consumer, Intent, Range, Stream};
 
 use super::feed::{Feed, Tally};
 use super::head_start::HeadStart;
-use super::policy::{Policy, Waiting};
+use super::policy::Policy;
+use super::schedule::Schedule;
 use super::status::{Counts, DeliveryMetrics, Flush, State, Status};
 use super::stream::Again;
 use super::{Batch, Destination, Restage, RetryAfter};
 use crate::destination::stages_files;
 use crate::live_queue::LiveQueue;
-use crate::pace::{RateLimit, backoff};
+use crate::pace::backoff;
 use crate::process::Pipeline;
 use crate::stop::Stop;
 
 /// A server can ask for a wait, but not for one that looks like a hang.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
-const MAINTENANCE_RETRY: Duration = Duration::from_secs(60);
 
 /// The two clocks: one for the age of records, one for waits.
 #[derive(Debug, Clone, Copy)]
@@ -66,22 +66,11 @@ pub struct Parts {
 
 pub struct Delivery {
     pub(super) feed: Arc<Feed>,
-    kind: &'static str,
+    pub(super) kind: &'static str,
     pub(super) destination: Box<dyn Destination>,
     pub(super) policy: Policy,
-    status: Arc<Status>,
     pub(super) metrics: DeliveryMetrics,
-    rate: Option<RateLimit>,
-    /// The next batch has been charged to the rate limit, up to this many bytes.
-    paid_bytes: Option<u64>,
-    /// A smaller limit, while a full disk refuses the usual one.
-    squeezed_bytes: Option<u64>,
-    /// When the backlog was first seen. It bounds the wait if the wall clock steps back.
-    waiting_since: Option<Instant>,
-    will_drain: bool,
-    /// The cursor at which a head start has come to nothing.
-    false_start: Option<Position>,
-    maintain_at: Option<Instant>,
+    pub(super) schedule: Schedule,
     pub(super) open: Option<Open>,
     pub(super) trouble: Option<Trouble>,
     /// The range that was last given to the destination.
@@ -109,21 +98,13 @@ impl Delivery {
     pub fn new(parts: Parts, now: Now) -> Self {
         let Parts { consumer, live, will_drain, kind, destination, pipeline, policy, status, metrics, stop } = parts;
         *status.error.lock() = None;
-        let credit = policy.batch.interval.0.max(Duration::from_secs(1));
         Self {
-            feed: Arc::new(Feed::new(consumer, live, pipeline, status.clone(), stop)),
+            feed: Arc::new(Feed::new(consumer, live, pipeline, status, stop)),
             kind,
             destination,
             policy,
-            status,
             metrics,
-            rate: policy.bytes_per_second.map(|rate| RateLimit::new(rate, credit, now.instant)),
-            paid_bytes: None,
-            squeezed_bytes: None,
-            waiting_since: None,
-            will_drain,
-            false_start: None,
-            maintain_at: Some(now.instant),
+            schedule: Schedule::new(policy, will_drain, now.instant),
             open: None,
             trouble: None,
             attempted: None,
@@ -133,9 +114,9 @@ impl Delivery {
     /// Does the next thing, and commits at most one change to the intent or the cursor.
     pub fn step(&mut self, now: Now) -> Next {
         let begun = Instant::now();
-        let flush = self.status.move_flush(Flush::Asked, Flush::Taken);
+        let flush = self.feed.status.move_flush(Flush::Asked, Flush::Taken);
         if flush {
-            self.status.flush_before.store(self.feed.consumer.pending(self.input()).range.end.record, Relaxed);
+            self.feed.status.flush_before.store(self.feed.consumer.pending(self.input()).range.end.record, Relaxed);
         }
         if self.feed.consumer.state().paused {
             // Time on hold doesn't count towards giving up.
@@ -185,76 +166,7 @@ impl Delivery {
         Open { batch, counts, started: Instant::now(), landed: None }
     }
 
-    /// Stages the next batch, if one is due.
-    fn start(&mut self, state: &ConsumerState, now: Now) -> Result<Next> {
-        if self.trouble.is_none() && self.maintain_at.is_some_and(|at| at <= now.instant) {
-            self.maintain(now);
-        }
-        let replay = self.feed.consumer.pending(Stream::Replay);
-        let (stream, backlog) = match replay.range.is_empty() {
-            true => (self.input(), self.feed.consumer.pending(self.input())),
-            false => (Stream::Replay, replay),
-        };
-        if backlog.range.is_empty() {
-            self.recovered(state.last_error.is_some())?;
-            return Ok(self.wait(State::Idle, self.maintain_at));
-        }
-        let waiting = self.waiting(backlog.range, backlog.oldest_received_us, now);
-        let due_in = self.policy.due_in(waiting);
-        if stream != Stream::Replay && !due_in.is_zero() && !self.is_hurried(backlog.range) {
-            let due_at = now.instant + due_in;
-            if self.can_start_early(backlog.range, waiting) {
-                return Ok(self.start_early(backlog.range, due_at));
-            }
-            return Ok(self.wait(State::Batching, Some(self.maintain_at.map_or(due_at, |at| at.min(due_at)))));
-        }
-
-        let mut max_bytes = self.policy.batch.size.0.saturating_mul(self.destination.requests_in_flight());
-        if let Some(rate) = &mut self.rate {
-            max_bytes = *self.paid_bytes.get_or_insert_with(|| {
-                let bytes = max_bytes.min(rate.burst_bytes()).min(backlog.range.bytes());
-                rate.charge(bytes, now.instant);
-                bytes
-            });
-            let delay = rate.delay(now.instant);
-            if !delay.is_zero() {
-                return Ok(self.wait(State::Throttled, Some(now.instant + delay)));
-            }
-        }
-        let max_bytes = max_bytes.min(self.squeezed_bytes.unwrap_or(u64::MAX));
-        let end = self.feed.consumer.plan(stream, backlog.range.start, max_bytes)?;
-        self.stage(stream, Range::new(backlog.range.start, end), None)
-    }
-
-    fn is_hurried(&self, backlog: Range) -> bool {
-        let is_flushed = backlog.start.record < self.status.flush_before.load(Relaxed);
-        self.trouble.is_some() || self.status.drain.load(Relaxed) || is_flushed
-    }
-
-    fn waiting(&mut self, backlog: Range, oldest_received_us: Option<i64>, now: Now) -> Waiting {
-        let received = oldest_received_us.map_or(0, |received| now.wall_us.saturating_sub(received).max(0) as u64);
-        let seen = now.instant - *self.waiting_since.get_or_insert(now.instant);
-        Waiting::in_queue(self.feed.consumer.queue(), backlog.bytes(), Duration::from_micros(received).max(seen))
-    }
-
-    /// Only a destination that encodes while it stages has anything to do early.
-    fn can_start_early(&self, backlog: Range, waiting: Waiting) -> bool {
-        let is_untried = self.false_start != Some(backlog.start) && self.squeezed_bytes.is_none();
-        (is_untried && self.input() == Stream::Records && stages_files(self.kind))
-            && self.policy.is_worth_a_head_start(waiting, self.feed.live.lockstep.coming_bytes(), self.will_drain)
-    }
-
-    /// Whatever goes wrong is left for the batch to meet again when it is due.
-    fn start_early(&mut self, backlog: Range, due_at: Instant) -> Next {
-        let head_start = HeadStart::new(self.feed.clone(), self.policy, backlog.start, due_at);
-        self.stage(Stream::Records, backlog, Some(head_start)).unwrap_or_else(|error| {
-            tracing::debug!("a head start came to nothing: {error:#}");
-            self.false_start = Some(backlog.start);
-            Next::Again
-        })
-    }
-
-    fn stage(&mut self, stream: Stream, range: Range, head_start: Option<HeadStart>) -> Result<Next> {
+    pub(super) fn stage(&mut self, stream: Stream, range: Range, head_start: Option<HeadStart>) -> Result<Next> {
         self.working();
         self.attempted = Some((stream, range));
         if stream == Stream::Records && self.trouble.is_none() {
@@ -303,29 +215,17 @@ impl Delivery {
         self.metrics.seconds.observe(started.elapsed().as_secs_f64());
         tracing::debug!(from = %intent.range.start, to = %intent.range.end, "delivered");
         self.destination.finished(&intent.plan);
-        self.maintain_at = Some(*started);
-        (self.open, self.attempted, self.paid_bytes, self.waiting_since) = (None, None, None, None);
-        self.squeezed_bytes = self.squeezed_bytes.and_then(|bytes| bytes.checked_mul(2));
+        self.schedule.batch_finished(*started);
+        (self.open, self.attempted) = (None, None);
         self.recovered(self.feed.consumer.state().last_error.is_some())?;
         Ok(Next::Moved)
     }
 
-    fn maintain(&mut self, now: Now) {
-        let wait = self.destination.maintain().unwrap_or_else(|error| {
-            if !self.feed.stop.is_stopped() {
-                self.metrics.maintenance_failures.inc();
-                tracing::warn!("maintenance failed and will be tried again: {error:#}");
-            }
-            Some(MAINTENANCE_RETRY)
-        });
-        self.maintain_at = wait.map(|wait| now.instant + wait);
-    }
-
-    fn recovered(&mut self, error_is_stored: bool) -> Result<()> {
+    pub(super) fn recovered(&mut self, error_is_stored: bool) -> Result<()> {
         if let Some(trouble) = self.trouble.take() {
             tracing::info!(failures = trouble.failures, "delivering again");
         }
-        *self.status.error.lock() = None;
+        *self.feed.status.error.lock() = None;
         if error_is_stored {
             self.feed.consumer.set_last_error(None)?;
         }
@@ -337,8 +237,7 @@ impl Delivery {
         self.metrics.retries.inc();
         if is_disk_full(error) {
             self.feed.consumer.release_reserve();
-            self.squeezed_bytes =
-                self.attempted.map(|(_, range)| range.bytes().min(self.squeezed_bytes.unwrap_or(u64::MAX)) / 4 + 1);
+            self.schedule.squeeze(self.attempted.map(|(_, range)| range));
         }
         let (since, failures) =
             self.trouble.as_ref().map_or((now, 1), |old| (old.since, old.failures.saturating_add(1)));
@@ -354,8 +253,8 @@ impl Delivery {
         if let Some(limit) = self.policy.give_up_after.filter(|&limit| since + limit > now) {
             retry_at = retry_at.min(since + limit);
         }
-        *self.status.error.lock() = Some(reason.clone());
-        self.status.move_flush(Flush::Taken, Flush::Failed);
+        *self.feed.status.error.lock() = Some(reason.clone());
+        self.feed.status.move_flush(Flush::Taken, Flush::Failed);
         self.trouble = Some(Trouble { since, reason, failures, retry_at });
         self.wait(State::Retrying, Some(retry_at))
     }
@@ -365,15 +264,15 @@ impl Delivery {
     }
 
     fn working(&self) {
-        *self.status.state.lock() = if self.trouble.is_some() { State::Retrying } else { State::Delivering };
+        *self.feed.status.state.lock() = if self.trouble.is_some() { State::Retrying } else { State::Delivering };
     }
 
-    fn wait(&self, state: State, until: Option<Instant>) -> Next {
+    pub(super) fn wait(&self, state: State, until: Option<Instant>) -> Next {
         match state {
             State::Idle | State::Batching if self.input() == Stream::Records => self.feed.place.hungry(),
             _ => self.feed.place.away(),
         }
-        *self.status.state.lock() = state;
+        *self.feed.status.state.lock() = state;
         Next::Wait(until)
     }
 }

@@ -7,6 +7,7 @@ mod feed;
 mod head_start;
 mod policy;
 mod relief;
+mod schedule;
 mod status;
 pub mod stream;
 #[cfg(test)]
