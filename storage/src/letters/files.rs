@@ -136,7 +136,8 @@ impl Transaction<'_> {
 }
 
 impl Queue {
-    /// Deletes the letter files that the state doesn't name, once the checkpoint doesn't either.
+    /// Deletes the letter files that the state doesn't name. A checkpoint that fails can't hold that up, since a purge
+    /// must make room on a full disk.
     pub(crate) fn sweep_letters(&self, store: &mut Store) -> Result<()> {
         let mut spare = store.letter_files()?;
         for number in self.view.lock().state.bundles.values().filter_map(|bundle| bundle.file()) {

@@ -37,8 +37,7 @@ impl Queue {
         record: u64,
         open: impl FnOnce(&Store, &Bundle) -> Result<T>,
     ) -> Result<Option<T>> {
-        self.settle()?;
-        let store = self.store.lock();
+        let store = self.settled_store()?;
         let bundle = from_record(&self.view.lock().state.bundles, shelf, record).next().cloned();
         bundle.map(|bundle| open(&store, &bundle)).transpose()
     }

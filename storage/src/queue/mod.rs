@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
@@ -197,8 +197,7 @@ impl Queue {
     /// Copies the state to a second file, so that losing the database costs nothing up to this point.
     /// Clean-up does so by itself; a clean stop should too. No I/O if nothing has changed.
     pub fn checkpoint(&self) -> Result<()> {
-        self.settle()?;
-        self.write_checkpoint(&mut self.store.lock())
+        self.write_checkpoint(&mut *self.settled_store()?)
     }
 
     fn write_checkpoint(&self, store: &mut Store) -> Result<()> {
@@ -230,6 +229,17 @@ impl Queue {
         self.recover_if_in_doubt()
     }
 
+    /// The store, with the view up to date. Whoever had the lock last may have failed while we waited for it.
+    pub(crate) fn settled_store(&self) -> Result<MutexGuard<'_, Store>> {
+        loop {
+            self.settle()?;
+            let store = self.store.lock();
+            if !self.is_in_doubt() {
+                return Ok(store);
+            }
+        }
+    }
+
     fn is_in_doubt(&self) -> bool {
         self.in_doubt.load(Ordering::SeqCst)
     }
@@ -240,8 +250,7 @@ impl Queue {
 
     /// Runs `change` and commits what it did as one transaction. No I/O if it did nothing.
     pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
-        self.settle()?;
-        self.transact(&mut self.store.lock(), change)
+        self.transact(&mut *self.settled_store()?, change)
     }
 
     fn transact<T>(&self, store: &mut Store, change: impl FnOnce(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
@@ -263,5 +272,26 @@ impl Queue {
             tracing::warn!("cannot delete past dead letters: {error}");
         }
         applied.map(|()| value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::DataFolder;
+    use crate::fs::fake::FakeFileSystem;
+
+    #[test]
+    fn a_change_that_waited_behind_a_failed_one_starts_from_the_recovered_state() {
+        let folder = DataFolder::open(Arc::new(FakeFileSystem::new(1)), "/data").unwrap();
+        let queue = folder.open_queue("app", Limits::default()).unwrap();
+        let failing = queue.store.lock();
+        std::thread::scope(|threads| {
+            let waiting = threads.spawn(|| queue.update(|_| Ok(queue.is_in_doubt())));
+            std::thread::sleep(Duration::from_millis(100));
+            queue.doubt();
+            drop(failing);
+            assert!(!waiting.join().unwrap().unwrap());
+        });
     }
 }
