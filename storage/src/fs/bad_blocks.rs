@@ -14,7 +14,14 @@ use crate::error::{IoContext, Result};
 /// Linux's answers for a bad sector, and for a block that fails the file system's own checks.
 const MEDIA_ERRORS: [Errno; 3] = [Errno::IO, Errno::BADMSG, Errno::UCLEAN];
 const TRIES: usize = 4;
+/// How long a file must keep failing, while its reader tries again now and then.
 const PATIENCE_US: u64 = 30_000_000;
+/// The same when the read itself waits.
+const WAITING_PATIENCE_US: u64 = 5_000_000;
+const WAIT_STEP_US: u64 = 250_000;
+/// The time between two failures counts for no more than this, since the file may have been sound meanwhile.
+const LONGEST_STEP_US: u64 = 10_000_000;
+const FORGET_AFTER_US: u64 = 600_000_000;
 const PAGE_BYTES: u64 = 4096;
 
 #[derive(Debug)]
@@ -22,31 +29,46 @@ pub(crate) struct BadBlocks {
     fs: Arc<dyn FileSystem>,
     /// If this file can't be read either, the whole disk is away, and nothing on it is given up.
     witness: PathBuf,
-    /// When each file first failed. `None` gives up without waiting.
-    failing_since_us: Option<Mutex<BTreeMap<PathBuf, i64>>>,
+    waits: bool,
+    failing: Mutex<BTreeMap<PathBuf, Failing>>,
+}
+
+#[derive(Debug)]
+struct Failing {
+    for_us: u64,
+    last_us: i64,
 }
 
 impl BadBlocks {
     pub fn new(fs: Arc<dyn FileSystem>, witness: PathBuf) -> Arc<Self> {
-        Arc::new(Self { fs, witness, failing_since_us: Some(Mutex::default()) })
+        Arc::new(Self { fs, witness, waits: false, failing: Mutex::default() })
     }
 
-    /// For recovery, which a process that keeps failing to start could never wait out.
-    pub fn without_patience(&self) -> Arc<Self> {
-        Arc::new(Self { fs: self.fs.clone(), witness: self.witness.clone(), failing_since_us: None })
+    /// Waits an error out inside the read. For recovery, since a process that fails to start forgets how long it tried.
+    pub fn waiting(&self) -> Arc<Self> {
+        Arc::new(Self { fs: self.fs.clone(), witness: self.witness.clone(), waits: true, failing: Mutex::default() })
     }
 
     /// The result of a read of `path`, or `None` once it is given up.
     pub fn attempt<T>(&self, path: &Path, mut read: impl FnMut() -> io::Result<T>) -> io::Result<Option<T>> {
-        let mut result = read();
-        for _ in 1..TRIES {
-            if result.as_ref().is_err_and(is_media_error) {
-                result = read();
+        let patience_us = if self.waits { WAITING_PATIENCE_US } else { PATIENCE_US };
+        let mut tries = 0;
+        loop {
+            let error = match read() {
+                Err(error) if is_media_error(&error) => error,
+                other => return other.map(Some),
+            };
+            tries += 1;
+            if tries < TRIES {
+                continue;
             }
-        }
-        match result {
-            Err(error) if is_media_error(&error) && self.gives_up(path) => Ok(None),
-            other => other.map(Some),
+            if self.note_failure(path) >= patience_us {
+                return if self.disk_answers() { Ok(None) } else { Err(error) };
+            }
+            if !self.waits {
+                return Err(error);
+            }
+            self.fs.sleep_us(WAIT_STEP_US);
         }
     }
 
@@ -78,16 +100,18 @@ impl BadBlocks {
         Ok(bytes)
     }
 
-    fn gives_up(&self, path: &Path) -> bool {
-        let now_us = self.fs.now_us();
-        let has_waited = self.failing_since_us.as_ref().is_none_or(|since_us| {
-            now_us.abs_diff(*since_us.lock().entry(path.to_owned()).or_insert(now_us)) >= PATIENCE_US
-        });
-        let disk_answers = || {
-            let file = self.fs.open(&self.witness, Open::Read)?;
-            file.drop_cache().and_then(|()| file.read_at(&mut [0], 0))
-        };
-        has_waited && disk_answers().is_ok()
+    /// Returns how long the file has been failing.
+    fn note_failure(&self, path: &Path) -> u64 {
+        let (now_us, mut failing) = (self.fs.now_us(), self.failing.lock());
+        failing.retain(|_, file| now_us.abs_diff(file.last_us) < FORGET_AFTER_US);
+        let file = failing.entry(path.to_owned()).or_insert(Failing { for_us: 0, last_us: now_us });
+        file.for_us += now_us.abs_diff(std::mem::replace(&mut file.last_us, now_us)).min(LONGEST_STEP_US);
+        file.for_us
+    }
+
+    fn disk_answers(&self) -> bool {
+        let witness = self.fs.open(&self.witness, Open::Read);
+        witness.and_then(|file| file.drop_cache().and_then(|()| file.read_at(&mut [0], 0))).is_ok()
     }
 }
 

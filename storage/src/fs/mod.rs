@@ -48,6 +48,7 @@ pub trait FileSystem: Debug + Send + Sync {
     fn space(&self, dir: &Path) -> io::Result<Space>;
     fn random(&self) -> u64;
     fn now_us(&self) -> i64;
+    fn sleep_us(&self, us: u64);
 }
 
 pub trait File: Debug + Send + Sync {

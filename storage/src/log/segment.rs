@@ -82,9 +82,9 @@ pub(crate) struct SegmentDir {
 }
 
 impl SegmentDir {
-    /// See [`BadBlocks::without_patience`].
-    pub fn without_patience(&self) -> Self {
-        Self { bad_blocks: self.bad_blocks.without_patience(), ..self.clone() }
+    /// See [`BadBlocks::waiting`].
+    pub fn waiting(&self) -> Self {
+        Self { bad_blocks: self.bad_blocks.waiting(), ..self.clone() }
     }
 
     pub fn path(&self, start: Position) -> PathBuf {

@@ -71,7 +71,7 @@ impl Queue {
         }
         let mut writer = self.writer.lock();
         let mut store = self.store.lock();
-        let (files, mut notes) = (self.files.without_patience(), Vec::new());
+        let (files, mut notes) = (self.files.waiting(), Vec::new());
         let recovered = self.shared.reserve.spending_if_full(|| recover(&files, &mut store, &mut notes));
         notes.iter().for_each(|note| tracing::warn!(queue = %files.dir.display(), "{note}"));
         let (state, evidence) = recovered?;

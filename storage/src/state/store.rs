@@ -19,7 +19,7 @@ use crate::fs::bad_blocks::BadBlocks;
 use crate::fs::{File, Open};
 use crate::log::segment::SegmentDir;
 
-const FILE_NAME: &str = "state.redb";
+pub(crate) const FILE_NAME: &str = "state.redb";
 const TABLE: TableDefinition<&[u8], &[u8]> = TableDefinition::new("shipq");
 const CACHE_BYTES: usize = 1 << 20;
 
@@ -56,7 +56,7 @@ impl Store {
         file.drop_cache().during("read", path)?;
         let mut builder = Database::builder();
         builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
-        let backend = Backend { file, path: path.clone(), bad_blocks: self.files.bad_blocks.without_patience() };
+        let backend = Backend { file, path: path.clone(), bad_blocks: self.files.bad_blocks.waiting() };
         self.db = Some(builder.create_with_backend(backend).map_err(|error| convert(error.into(), path))?);
         self.mark = Some(Mark::open(&*self.shared.fs, &self.files.dir)?);
         match self.get::<u32>(key::FORMAT)?.filter(|format| !READABLE_FORMATS.contains(format)) {

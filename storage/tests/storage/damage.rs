@@ -160,6 +160,32 @@ fn read_all(rig: &Rig) -> Result<(Vec<u64>, Vec<Gap>)> {
     contents(rig.queue.read(rig.queue.stats().undelivered))
 }
 
+/// For a minute, as a consumer does.
+fn keep_trying(rig: &Rig) {
+    for _ in 0..6 {
+        drop(read_all(rig));
+        rig.fs.advance_clock(MINUTE_US / 6);
+    }
+}
+
+#[test]
+fn brief_read_errors_minutes_apart_do_not_add_up() {
+    let rig = three_segments();
+    for minutes in [1, 1, 11, 1, 1, 11] {
+        rig.fs.spoil(&rig.segments()[0], 0..u64::MAX).unwrap();
+        assert!(read_all(&rig).is_err());
+        rig.fs.heal();
+        rig.fs.advance_clock(minutes * MINUTE_US);
+    }
+}
+
+#[test]
+fn a_brief_read_error_at_the_start_is_waited_out() {
+    let mut rig = three_segments();
+    rig.kill(|fs| fs.spoil_until(&file("state.redb"), 0..u64::MAX, fs.now_us() + 2_000_000).unwrap());
+    assert_eq!(rig.queue.recovery(), Vec::<String>::new());
+}
+
 #[test]
 fn a_read_error_that_passes_costs_nothing() {
     let rig = three_segments();
@@ -179,7 +205,7 @@ fn a_sector_that_stays_unreadable_costs_the_frames_on_its_page() {
     (0..3).for_each(|frame| rig.write(frame * 1000..frame * 1000 + 1000));
     rig.fs.spoil(&rig.segments()[0], 35_000..35_512).unwrap();
     assert!(read_all(&rig).is_err());
-    rig.fs.advance_clock(MINUTE_US);
+    keep_trying(&rig);
     assert_eq!(drain(&consumer), [all(0..1000), all(2000..3000)].concat());
     assert_eq!((consumer.state().gaps, consumer.state().gap_records), (1, 1000));
 }
@@ -190,10 +216,8 @@ fn nothing_is_given_up_while_the_whole_disk_is_away() {
     for path in rig.segments().into_iter().chain([std::path::Path::new(DATA).join("FORMAT")]) {
         rig.fs.spoil(&path, 0..u64::MAX).unwrap();
     }
-    for _ in 0..3 {
-        assert!(read_all(&rig).is_err());
-        rig.fs.advance_clock(MINUTE_US);
-    }
+    keep_trying(&rig);
+    assert!(read_all(&rig).is_err());
 }
 
 #[test]
@@ -202,8 +226,7 @@ fn it_starts_with_any_one_file_unreadable() {
         let mut rig = three_segments();
         append(&rig.queue.appender("in"), 120..130).unwrap();
         rig.kill(|fs| fs.spoil(&file(&name), 0..u64::MAX).unwrap());
-        drop(read_all(&rig));
-        rig.fs.advance_clock(MINUTE_US);
+        keep_trying(&rig);
         let lost: u64 = read_all(&rig).unwrap().1.iter().map(|gap| gap.records).sum();
         assert_eq!(lost, if name.ends_with(".seg") { 40 } else { 0 }, "{name}");
     }

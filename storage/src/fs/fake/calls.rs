@@ -111,6 +111,10 @@ impl FileSystem for FakeFileSystem {
     fn now_us(&self) -> i64 {
         self.machine().now_us
     }
+
+    fn sleep_us(&self, us: u64) {
+        self.advance_clock(us as i64);
+    }
 }
 
 struct Lock(Handle);
@@ -153,7 +157,9 @@ impl File for Handle {
         let mut machine = self.machine()?;
         machine.atomic_step()?;
         let end = offset + buffer.len() as u64;
-        if machine.bad_blocks.iter().any(|(id, bad)| *id == self.id && bad.start < end && offset < bad.end) {
+        let mut spoiled =
+            machine.bad_blocks.iter().filter(|(id, _, until_us)| *id == self.id && machine.now_us < *until_us);
+        if spoiled.any(|(_, bad, _)| bad.start < end && offset < bad.end) {
             return Err(Errno::IO.into());
         }
         let rest = machine.disk.file(self.id)?.cache.get(offset as usize..).unwrap_or_default();

@@ -56,7 +56,8 @@ struct Machine {
     faults: BTreeMap<u64, Fault>,
     crashed: bool,
     /// The bytes of files that can't be read.
-    bad_blocks: Vec<(NodeId, Range<u64>)>,
+    /// With the time at which each heals.
+    bad_blocks: Vec<(NodeId, Range<u64>, i64)>,
     /// Handles and locks of earlier processes are dead.
     process: u64,
     locks: BTreeSet<NodeId>,
@@ -123,9 +124,13 @@ impl FakeFileSystem {
 
     /// Makes every read that touches these bytes of a file fail.
     pub fn spoil(&self, path: &Path, bytes: Range<u64>) -> io::Result<()> {
+        self.spoil_until(path, bytes, i64::MAX)
+    }
+
+    pub fn spoil_until(&self, path: &Path, bytes: Range<u64>, until_us: i64) -> io::Result<()> {
         let mut machine = self.machine();
         let id = machine.disk.find(path)?;
-        machine.bad_blocks.push((id, bytes));
+        machine.bad_blocks.push((id, bytes, until_us));
         Ok(())
     }
 
