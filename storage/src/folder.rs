@@ -11,9 +11,10 @@ use parking_lot::Mutex;
 use crate::codec::{FORMAT, READABLE_FORMATS};
 use crate::error::{Error, IoContext, Result};
 use crate::fs::bad_blocks::BadBlocks;
-use crate::fs::{FileSystem, read_file, replace_file};
+use crate::fs::{FileSystem, Open, read_file, replace_file};
 use crate::queue::{Limits, Queue};
 use crate::reserve::Reserve;
+use crate::state::store;
 
 const FORMAT_FILE: &str = "FORMAT";
 const FORMAT_PREFIX: &str = "shipq data folder, format ";
@@ -83,6 +84,9 @@ impl DataFolder {
             tracing::debug!(path = %path.display(), %error, "cannot make the data folder private");
         }
         let reserve = Reserve::new(fs.clone(), &path);
+        if format.is_some_and(|format| format != FORMAT) {
+            require_room_to_upgrade(&*fs, &path)?;
+        }
         if format != Some(FORMAT) {
             let text = format!("{FORMAT_PREFIX}{FORMAT}\n");
             reserve.spending_if_full(|| replace_file(&*fs, &path, FORMAT_FILE, text.as_bytes()))?;
@@ -174,6 +178,22 @@ impl DataFolder {
         }
         Ok(self.path.join(QUEUES).join(escape(name)))
     }
+}
+
+/// Checked before anything is changed, so that the version that wrote the folder can still purge it.
+fn require_room_to_upgrade(fs: &dyn FileSystem, path: &Path) -> Result<()> {
+    let queues = path.join(QUEUES);
+    let names = fs.list(&queues).if_present("list", &queues)?.unwrap_or_default();
+    let size = |name| fs.open(&queues.join(name).join(store::FILE_NAME), Open::Read).and_then(|file| file.size());
+    let needed_bytes: u64 = names.iter().flat_map(size).sum();
+    if fs.space(path).is_ok_and(|space| space.available_bytes < needed_bytes) {
+        return Err(Error::Invalid(format!(
+            "upgrading the data folder {} needs {needed_bytes} free bytes; make room, or purge its dead letters with \
+             the qctl that wrote it",
+            path.display()
+        )));
+    }
+    Ok(())
 }
 
 /// The format that the folder is marked with. An unknown one is refused before anything is written.

@@ -125,6 +125,18 @@ fn a_power_cut_at_any_step_of_the_upgrade_costs_nothing() {
 }
 
 #[test]
+fn an_upgrade_without_room_changes_nothing() {
+    let fs = golden_folder(FORMATS[0]);
+    let format = || files(&fs).into_iter().find(|(path, _)| path.ends_with("FORMAT")).unwrap();
+    let before = format();
+    fs.set_capacity(Some(fs.used_bytes() + 1000));
+    assert!(open(&fs, LIMITS).unwrap_err().to_string().contains("free bytes; make room"));
+    assert_eq!(format(), before);
+    fs.set_capacity(None);
+    assert_everything_is_in(&fs);
+}
+
+#[test]
 fn a_checkpoint_of_each_format_stands_in_for_its_database() {
     for (listing, loses_letters) in FORMATS.into_iter().zip([true, false]) {
         let fs = golden_folder(listing);
