@@ -18,8 +18,11 @@ pub struct Consumer {
     queue: Arc<Queue>,
     name: Arc<str>,
     /// The arrival time at the cursor, which costs a read and is asked for at every wake-up.
-    oldest: Arc<Mutex<Option<(Position, i64)>>>,
+    oldest: Arc<Mutex<Option<(Moment, i64)>>>,
 }
+
+/// What the arrival time at a cursor depends on: the cursor, and for letters, which can be taken away, their totals.
+type Moment = (Position, [u64; 2]);
 
 impl Queue {
     /// Registers a consumer, or picks up the stored one. From then on it holds the records it has not delivered,
@@ -100,10 +103,15 @@ impl Consumer {
     pub fn pending(&self, stream: Stream) -> Backlog {
         let Some(stored) = self.stored().ok().filter(|stored| stored.reads(stream)) else { return Backlog::default() };
         let range = Range::new(stored.state.cursor_of(stream), self.end(&stored, stream));
+        let of_letter = |shelf| Ok(self.queue.group_at(shelf, range.start.record)?.map(|group| group.time_us));
         let oldest_us = match stored.shelf(stream) {
             _ if range.is_empty() => Ok(None),
-            Some(shelf) => self.queue.group_at(shelf, range.start.record).map(|group| group.map(|group| group.time_us)),
-            None => self.oldest_record_us(range.start).map(Some),
+            Some(shelf) if stream == Stream::Replay => of_letter(shelf),
+            Some(shelf) => {
+                let stats = self.queue.stats();
+                self.remembered((range.start, [stats.dead_letters, stats.dead_letter_bytes]), || of_letter(shelf))
+            }
+            None => self.remembered((range.start, [0; 2]), || self.oldest_record_us(range.start).map(Some)),
         };
         // If it cannot be read, it is due now: the batch will meet the error and report it.
         match oldest_us.unwrap_or_else(|_| Some(self.queue.stats().oldest_received_us.unwrap_or(0))) {
@@ -112,16 +120,18 @@ impl Consumer {
         }
     }
 
-    fn oldest_record_us(&self, cursor: Position) -> Result<i64> {
+    fn remembered(&self, moment: Moment, read: impl FnOnce() -> Result<Option<i64>>) -> Result<Option<i64>> {
         let mut oldest = self.oldest.lock();
-        if let Some((_, time_us)) = oldest.filter(|&(position, _)| position == cursor) {
-            return Ok(time_us);
+        match *oldest {
+            Some((known, time_us)) if known == moment => Ok(Some(time_us)),
+            _ => read().inspect(|time_us| *oldest = time_us.map(|time_us| (moment, time_us))),
         }
+    }
+
+    fn oldest_record_us(&self, cursor: Position) -> Result<i64> {
         // Where only a gap is left there is no time to be had, and no reason to wait.
         let stored_us = self.queue.received_at(cursor)?.or(self.queue.stats().oldest_received_us);
-        let time_us = stored_us.unwrap_or_else(|| self.queue.shared.fs.now_us());
-        *oldest = Some((cursor, time_us));
-        Ok(time_us)
+        Ok(stored_us.unwrap_or_else(|| self.queue.shared.fs.now_us()))
     }
 
     /// Where a batch of about `max_bytes` from `from` ends. It has at least one record if there is one.

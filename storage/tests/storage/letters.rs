@@ -223,3 +223,19 @@ fn siblings_store_their_record_once_and_outlast_each_other() {
     assert_eq!(numbers_in(&pending_blocks(&consumer, Stream::Replay)), [0, 1]);
     assert_eq!(numbers_in(&exported(&rig.queue).unwrap()), [0, 0, 1]);
 }
+
+#[test]
+fn waiting_to_ship_letters_reads_them_once() {
+    let rig = Rig::new(Limits { dead_letter_bytes: 8000, ..Limits::default() });
+    let (refusing, options) =
+        (rig.consumer("out"), ConsumerOptions { input: Input::DeadLetters, start: Start::Beginning, skippable: false });
+    let shipping = rig.queue.consumer("failed", options).unwrap();
+    rig.write(0..300);
+    deliver(&refusing, Stream::Records, |_| Some("no")).unwrap();
+    let cost = || {
+        let before = rig.fs.steps();
+        assert!(shipping.pending(Stream::DeadLetters).oldest_received_us.is_some());
+        rig.fs.steps() - before
+    };
+    assert_eq!((cost() > 0, cost()), (true, 0));
+}
