@@ -4,7 +4,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 const CAP_DAC_OVERRIDE: libc::c_ulong = 1;
-const CAP_LEASE: libc::c_ulong = 28;
 const SECBIT_NO_SETUID_FIXUP: libc::c_ulong = 1 << 2;
 
 /// While it lives, the file operations of this thread, and of those it starts, are those of the folder's owner.
@@ -20,12 +19,12 @@ impl AsOwner {
 
     /// For the rest of the process, which has no other thread yet. Root keeps its right to read and write anywhere.
     ///
-    /// The root of a container lacks these capabilities, and gets at root's logs only by owning them, so it stays root.
+    /// A root that lacks that right gets at root's logs only by owning them, so it stays root.
     pub fn for_good(folder: &Path) {
         // SAFETY: these two options take a number, and concern only this thread's credentials.
         let control = |option, value: libc::c_ulong| unsafe { libc::prctl(option, value) };
         if other_owner(folder).is_some()
-            && [CAP_DAC_OVERRIDE, CAP_LEASE].into_iter().all(|power| control(libc::PR_CAPBSET_READ, power) == 1)
+            && control(libc::PR_CAPBSET_READ, CAP_DAC_OVERRIDE) == 1
             && control(libc::PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) == 0
         {
             std::mem::forget(Self::of(folder));

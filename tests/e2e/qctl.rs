@@ -171,7 +171,9 @@ fn what_root_makes_belongs_to_the_owner_of_the_data_folder() {
     std::fs::set_permissions(site.write("in/a.log", numbered_lines(0..5)), Permissions::from_mode(0o600)).unwrap();
     std::fs::create_dir(site.path("shipq-data")).unwrap();
     std::os::unix::fs::chown(site.path("shipq-data"), Some(65534), Some(65534)).unwrap();
-    site.once();
+    // As in a container, which has no CAP_LEASE.
+    let run = ["--bounding-set=-lease", env!("CARGO_BIN_EXE_shipq"), "run", "-c", "shipq.yaml", "--once"];
+    crate::harness::Ran::from(site.command("setpriv").args(run).output().unwrap()).exits(0);
     site.expect_archived("a", 5);
     std::fs::set_permissions(site.path(""), Permissions::from_mode(0o755)).unwrap();
     std::fs::remove_file(site.path("shipq-data/queues/app/state.redb")).unwrap();
