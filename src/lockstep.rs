@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 /// Enough that a consumer has work while the next group is appended and synced.
 const LEAD_BYTES: u64 = 24 << 20;
-/// However slow the consumers, a source waits only once for this much, which leaves it 100 MB a second.
+/// However slow the consumers, a source waits only once for this much, which is 10 ms for each MB.
 const BYTES_PER_PAUSE: u64 = 200_000;
 const PAUSE: Duration = Duration::from_millis(2);
 

@@ -169,9 +169,7 @@ impl Delivery {
     pub(super) fn stage(&mut self, stream: Stream, range: Range, head_start: Option<HeadStart>) -> Result<Next> {
         self.working();
         self.attempted = Some((stream, range));
-        if stream == Stream::Records && self.trouble.is_none() {
-            self.feed.place.reading_at(range.start.offset);
-        }
+        self.feed.reading_at(stream, range.start);
         let (started, id) = (Instant::now(), uuid::Uuid::now_v7().as_u128());
         let mut batch = Batch::new(id, stream, range, self.feed.clone());
         batch.head_start = head_start;

@@ -95,10 +95,7 @@ impl Feed {
         mut sink: impl FnMut(Encoded<E::Chunk>) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         let threads = (expected_bytes / BYTES_PER_THREAD).min(crate::host::threads() as u64) as usize;
-        let reader = runs.inspect(|run| match run {
-            Ok(run) if stream == Stream::Records => self.place.reading_at(end_of(run).offset),
-            _ => self.place.away(),
-        });
+        let reader = runs.inspect(|run| run.iter().for_each(|run| self.reading_at(stream, end_of(run))));
         if threads < 2 {
             return self.with_worker(|worker| {
                 let mut encoder = make();
@@ -142,6 +139,14 @@ impl Feed {
             }
             Ok(())
         })
+    }
+
+    /// Lets sources keep in step with this consumer, unless it is failing.
+    pub fn reading_at(&self, stream: Stream, position: Position) {
+        match stream {
+            Stream::Records if self.status.error.lock().is_none() => self.place.reading_at(position.offset),
+            _ => self.place.away(),
+        }
     }
 
     fn with_worker<T>(&self, work: impl FnOnce(&mut Worker) -> T) -> T {

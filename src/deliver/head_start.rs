@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use shipq_storage::{Item, Position, Range, Stream};
 
 use super::feed::Feed;
@@ -20,13 +20,15 @@ pub(super) struct HeadStart {
     policy: Policy,
     start: Position,
     due_at: Instant,
+    /// Kept between waits, so that once it has passed, every thread that reads gives up at once.
+    give_up_at: Option<Instant>,
     /// Known once the batch is due.
     pub end: Option<Position>,
 }
 
 impl HeadStart {
     pub fn new(feed: Arc<Feed>, policy: Policy, start: Position, due_at: Instant) -> Self {
-        Self { feed, policy, start, due_at, end: None }
+        Self { feed, policy, start, due_at, give_up_at: None, end: None }
     }
 
     /// All of the batch, from its start.
@@ -51,7 +53,7 @@ impl HeadStart {
     /// Waits until the queue has grown past `read_to` or the batch is due, and says how far it now reaches.
     fn readable_past(&mut self, read_to: Position) -> Result<Position> {
         let Feed { consumer, live, status, stop, .. } = &*self.feed;
-        let (mut changes, deadline) = (live.changes(), Instant::now() + PATIENCE);
+        let mut changes = live.changes();
         loop {
             if let Some(end) = self.end {
                 return Ok(end);
@@ -64,10 +66,13 @@ impl HeadStart {
             if is_ordered || Instant::now() >= self.due_at || self.policy.due_in(waiting).is_zero() {
                 self.end = Some(consumer.plan(Stream::Records, self.start, self.policy.batch.size.0)?.max(read_to));
             } else if queued.end > read_to {
+                self.give_up_at = None;
                 return Ok(queued.end);
             } else {
-                let changed = async { tokio::time::timeout_at(deadline.into(), changes.changed()).await };
-                stop.block_on(changed)?.context("the records that were coming have not come")??;
+                let give_up_at = *self.give_up_at.get_or_insert(Instant::now() + PATIENCE);
+                ensure!(Instant::now() < give_up_at, "the records that were coming have not come");
+                let until = give_up_at.min(self.due_at);
+                stop.block_on(async { tokio::time::timeout_at(until.into(), changes.changed()).await })?.ok();
             }
         }
     }
