@@ -12,9 +12,10 @@ use parking_lot::Mutex;
 
 /// Enough that a consumer has work while the next group is appended and synced.
 const LEAD_BYTES: u64 = 24 << 20;
-/// However slow the consumers, a source waits only once for this much, which is 10 ms for each MB.
-const BYTES_PER_PAUSE: u64 = 200_000;
-const PAUSE: Duration = Duration::from_millis(2);
+/// A source waits at most once for this much, which is 2 ms a MB. A slower consumer is left behind: reading from the disk
+/// adds little to its cost, and the backlog is safe sooner.
+const BYTES_PER_PAUSE: u64 = 500_000;
+const PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub struct Lockstep {
@@ -130,6 +131,6 @@ mod tests {
         let stuck = lockstep.add_consumer();
         stuck.reading_at(0);
         lockstep.let_consumers_catch_up(1 << 20, || (1 << 30) + looks.fetch_add(1, Relaxed));
-        assert_eq!(looks.into_inner(), 5);
+        assert_eq!(looks.into_inner(), 2);
     }
 }
