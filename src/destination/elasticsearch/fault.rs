@@ -1,6 +1,7 @@
 //! Whose fault the error of a bulk item is. Its status doesn't tell: a closed index gives 400, as a bad document does.
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 use crate::net::http::excerpt;
 
@@ -18,9 +19,15 @@ const FAULTS_OF_THE_INDEX: [&str; 10] = [
     "failed to parse mapping",
 ];
 
-/// The document doesn't suit the mapping, or would take it past a limit.
-const FAULTS_OF_THE_RECORD: [&str; 6] =
-    ["mapper_parsing_exception", "document_parsing_exception", "mapper [", "can't merge", "limit of ", "immense term"];
+/// These are about what shipq puts into every document, so every other may meet them too.
+const DOUBTFUL: [&str; 6] = [
+    "introduction of [@timestamp]",
+    "introduction of [_received]",
+    "introduction of [_host]",
+    "introduction of [_path]",
+    "document id is not supported",
+    "not found for index sort",
+];
 
 /// An ingest processor can't read a value, which it goes on to quote.
 const BAD_VALUES: [&str; 4] = ["match field value", "unable to convert", "unable to parse date", "against source"];
@@ -32,7 +39,7 @@ const QUOTES_FROM: [&str; 5] =
 pub enum Culprit {
     Record,
     Cluster,
-    /// Only whether other records arrive can tell, as with a strict mapping or an ingest pipeline.
+    /// Only whether other records arrive can tell.
     Either,
 }
 
@@ -45,6 +52,14 @@ pub struct Fault {
 }
 
 impl Fault {
+    /// A server that only imitates the bulk API may give `null` or a text.
+    pub fn in_any_shape<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(match Value::deserialize(deserializer)? {
+            Value::String(text) => Self { kind: Some("error".into()), reason: Some(text.into()), caused_by: None },
+            other => Self::deserialize(other).unwrap_or_default(),
+        })
+    }
+
     pub fn reason(&self) -> &str {
         self.reason.as_deref().unwrap_or_default()
     }
@@ -52,7 +67,7 @@ impl Fault {
     /// Also gives the reason, which is the same for all records with the same fault.
     pub fn judge(&self, status: u16) -> (Culprit, String) {
         let Some(kind) = self.kind.as_deref() else {
-            return (if status == 400 { Culprit::Either } else { Culprit::Cluster }, format!("status {status}"));
+            return (if status == 400 { Culprit::Record } else { Culprit::Cluster }, format!("status {status}"));
         };
         let reason = match (without_quotes(self.reason()), &self.caused_by) {
             ("failed to parse", Some(cause)) => format!("{kind}: failed to parse: {}", without_quotes(cause.reason())),
@@ -71,7 +86,7 @@ impl Fault {
 
 fn culprit_of(reason: &str) -> Culprit {
     let mut reason = reason.to_ascii_lowercase();
-    let is_the_records = FAULTS_OF_THE_RECORD.iter().chain(&BAD_VALUES).any(|sign| reason.contains(sign));
+    let is_doubtful = DOUBTFUL.iter().any(|sign| reason.contains(sign));
     // The reason for a bad document can quote its names, which must not be able to hold all others back.
     if let Some((first, last)) =
         reason.find(['[', '\'', '"']).zip(reason.rfind([']', '\'', '"'])).filter(|(a, b)| a < b)
@@ -81,8 +96,8 @@ fn culprit_of(reason: &str) -> Culprit {
     let is_about_a_field = reason.contains("failed to parse field") || reason.contains("mapping for [");
     match !is_about_a_field && FAULTS_OF_THE_INDEX.iter().any(|sign| reason.contains(sign)) {
         true => Culprit::Cluster,
-        false if is_the_records => Culprit::Record,
-        false => Culprit::Either,
+        false if is_doubtful => Culprit::Either,
+        false => Culprit::Record,
     }
 }
 
@@ -144,10 +159,21 @@ mod tests {
             (400, ARGUMENT, "Document ID is not supported in create/index operation request"),
             (400, ARGUMENT, "docvalues not found for index sort field:[n]"),
             (400, "strict_dynamic_mapping_exception", "dynamic introduction of [_host] within [_doc] is not allowed"),
-            (400, ARGUMENT, "field [d] not present as part of path [d]"),
         ] {
             assert_eq!(judge(status, kind, reason).0, Culprit::Either, "{reason}");
         }
+    }
+
+    #[test]
+    fn any_other_400_is_the_records_fault() {
+        for (kind, reason) in [
+            ("strict_dynamic_mapping_exception", "dynamic introduction of [extra] within [_doc] is not allowed"),
+            (ARGUMENT, "field [d] not present as part of path [d]"),
+            (ARGUMENT, "For input string: x"),
+        ] {
+            assert_eq!(judge(400, kind, reason).0, Culprit::Record, "{reason}");
+        }
+        assert_eq!(Fault::default().judge(400).0, Culprit::Record);
     }
 
     #[test]

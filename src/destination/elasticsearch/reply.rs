@@ -29,7 +29,7 @@ struct Item {
 #[derive(Deserialize)]
 struct Outcome {
     status: u16,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "Fault::in_any_shape")]
     error: Fault,
 }
 
@@ -93,10 +93,25 @@ mod tests {
     }
 
     #[test]
-    fn an_unknown_refusal_is_the_records_fault_only_if_another_arrived() {
-        assert_eq!(verdicts(&[(201, ""), (400, "odd")]), [(1, Verdict::Refused("e: odd".into()))]);
-        assert!(matches!(reply(&[(400, "odd"), (400, "odd")]), Reply::Refused(reason) if reason == "e: odd"));
-        assert_eq!(verdicts(&[(429, "busy"), (400, "odd")]), [(0, Verdict::Unsent), (1, Verdict::Unsent)]);
+    fn a_doubtful_refusal_is_the_records_fault_only_if_another_arrived() {
+        let odd = (400, "introduction of [_host]");
+        assert_eq!(verdicts(&[(201, ""), odd]), [(1, Verdict::Refused(format!("e: {}", odd.1)))]);
+        assert!(matches!(reply(&[odd, odd]), Reply::Refused(reason) if reason.ends_with(odd.1)));
+        assert_eq!(verdicts(&[(429, "busy"), odd]), [(0, Verdict::Unsent), (1, Verdict::Unsent)]);
+    }
+
+    #[test]
+    fn a_bad_document_is_refused_even_if_none_arrived() {
+        assert_eq!(verdicts(&[(400, "odd")]), [(0, Verdict::Refused("e: odd".into()))]);
+    }
+
+    #[test]
+    fn an_error_may_be_null_or_a_text() {
+        let items = json!([{"create": {"status": 201, "error": null}}, {"create": {"status": 400, "error": "bad"}}]);
+        let body = json!({"errors": true, "items": items}).to_string();
+        let reply = read(body.as_bytes(), Sent { records: 2, bytes: 100 }, None).unwrap();
+        let Reply::Itemized { verdicts, error: None } = reply else { panic!() };
+        assert_eq!(verdicts, [(1, Verdict::Refused("error: bad".into()))]);
     }
 
     #[test]
