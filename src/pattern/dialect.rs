@@ -2,14 +2,41 @@
 
 use regex::bytes::{Regex, RegexBuilder};
 use regex_syntax::ast::{
-    self, AssertionKind, Ast, ClassSetBinaryOp, ClassSetItem, Flag, LiteralKind, SpecialLiteralKind,
+    self, AssertionKind, Ast, ClassAscii, ClassAsciiKind, ClassSetBinaryOp, ClassSetItem, Flag, LiteralKind,
+    SpecialLiteralKind,
 };
 
 /// The pattern for the linear engine, if that engine takes it to mean what PCRE does.
 pub(super) fn linear(pattern: &str, dot_matches_newline: bool) -> Option<Regex> {
     let tree = ast::parse::Parser::new().parse(pattern).ok()?;
-    ast::visit(&tree, SameMeaning { pattern, is_extended: false }).ok()?;
-    RegexBuilder::new(pattern).dot_matches_new_line(dot_matches_newline).build().ok()
+    let posix_classes =
+        ast::visit(&tree, SameMeaning { pattern, is_extended: false, posix_classes: Vec::new() }).ok()?;
+    let mut pattern = pattern.to_owned();
+    for ClassAscii { span, kind, negated } in posix_classes.iter().rev() {
+        let class = format!("[{}{}]", if *negated { "^" } else { "" }, posix_members(kind));
+        pattern.replace_range(span.start.offset..span.end.offset, &class);
+    }
+    RegexBuilder::new(&pattern).dot_matches_new_line(dot_matches_newline).build().ok()
+}
+
+/// What a class such as `[:alpha:]` holds for PCRE. For the linear engine it would hold only ASCII.
+fn posix_members(kind: &ClassAsciiKind) -> &'static str {
+    match kind {
+        ClassAsciiKind::Alnum => r"\pL\pN",
+        ClassAsciiKind::Alpha => r"\pL",
+        ClassAsciiKind::Ascii => "[:ascii:]",
+        ClassAsciiKind::Blank => r"\t\p{Zs}\u180E",
+        ClassAsciiKind::Cntrl => r"\p{Cc}",
+        ClassAsciiKind::Digit => r"\d",
+        ClassAsciiKind::Graph => r"\pL\pM\pN\pP\pS\p{Cf}--[\u061C\u180E\u2066-\u2069]",
+        ClassAsciiKind::Lower => r"\p{Ll}",
+        ClassAsciiKind::Print => r"\pL\pM\pN\pP\pS\p{Cf}\p{Zs}--[\u061C\u2066-\u2069]",
+        ClassAsciiKind::Punct => r"\pP[:punct:]",
+        ClassAsciiKind::Space => r"\s\u180E",
+        ClassAsciiKind::Upper => r"\p{Lu}",
+        ClassAsciiKind::Word => r"\pL\pN\p{Mn}\p{Pc}",
+        ClassAsciiKind::Xdigit => r"[:xdigit:]\uFF10-\uFF19\uFF21-\uFF26\uFF41-\uFF46",
+    }
 }
 
 /// Whether the pattern's author has thought about line breaks.
@@ -27,6 +54,8 @@ struct SameMeaning<'p> {
     pattern: &'p str,
     /// `(?x)` has been seen.
     is_extended: bool,
+    /// These mean the same once they are spelled out.
+    posix_classes: Vec<ClassAscii>,
 }
 
 impl SameMeaning<'_> {
@@ -47,11 +76,11 @@ fn literal(literal: &ast::Literal) -> Result<(), ()> {
 }
 
 impl ast::Visitor for SameMeaning<'_> {
-    type Output = ();
+    type Output = Vec<ClassAscii>;
     type Err = ();
 
-    fn finish(self) -> Result<(), ()> {
-        Ok(())
+    fn finish(self) -> Result<Self::Output, ()> {
+        Ok(self.posix_classes)
     }
 
     fn visit_pre(&mut self, node: &Ast) -> Result<(), ()> {
@@ -79,6 +108,10 @@ impl ast::Visitor for SameMeaning<'_> {
         match item {
             ClassSetItem::Bracketed(_) => Err(()),
             ClassSetItem::Literal(own) => literal(own),
+            ClassSetItem::Ascii(class) => {
+                self.posix_classes.push(class.clone());
+                Ok(())
+            }
             _ => Ok(()),
         }
     }

@@ -36,6 +36,22 @@ fn where_the_engines_differ_pcre_is_followed() {
 }
 
 #[test]
+fn posix_classes_hold_the_same_characters_in_both_engines() {
+    let others = "ªÉéßǅЖ日٣²Ⅷ€«‿😀０Ａｆｇ\u{301}\u{903}\u{61c}\u{180e}\u{200b}\u{2003}\u{2028}\u{2066}\u{e000}";
+    let texts = Vec::from_iter(('\0'..='\u{ad}').chain(others.chars()).map(String::from));
+    for name in "alnum alpha ascii blank cntrl digit graph lower print punct space upper word xdigit".split(' ') {
+        for class in [format!("[[:{name}:]]"), format!("[a[:^{name}:]]")] {
+            let (linear, backtracking) = (pattern(&class), pattern(&format!("(?={class})")));
+            assert!(linear.linear.is_some() && backtracking.linear.is_none());
+            let differing =
+                Vec::from_iter(texts.iter().filter(|text| linear.is_match(text) != backtracking.is_match(text)));
+            assert!(differing.is_empty(), "{class}: {differing:?}");
+        }
+    }
+    assert_eq!(captures(&pattern("é=[[:upper:]][[:lower:]]+"), "1 é=Zoë"), Ok(Some(vec![Some("é=Zoë")])));
+}
+
+#[test]
 fn a_pattern_that_backtracks_badly_still_gets_the_right_answer() {
     let text = format!("{}!", "a".repeat(5000));
     assert_eq!(captures(&pattern("^(a|aa)+$"), &text), Ok(None));
