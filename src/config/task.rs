@@ -47,9 +47,9 @@ impl Task {
                 Pipeline::for_dead_letters(if options.unmasked { &[] } else { task }, when, own, ambient)?
             }
         };
-        for other in self.masked_for(options) {
+        for (name, other) in self.masked_for(options) {
             let columns = other.1.parts().1.table().into_iter().flat_map(|table| table.columns.disabled());
-            pipeline = pipeline.masking(task, &other.0.processors, columns);
+            pipeline = pipeline.masking(name, task, &other.0.processors, columns);
         }
         Ok(match kind.parts().1.table().filter(|table| table.hides_fields()) {
             Some(table) => pipeline.hiding_fields(table.columns.disabled()),
@@ -61,16 +61,16 @@ impl Task {
     pub(super) fn link_digests(&mut self) {
         let linked = |(_, destination): &(Name, Tracked<DestinationConfig>)| {
             let others = self.masked_for(&destination.0);
-            others.fold(destination.digest, |digest, other| digest.rotate_left(1) ^ other.digest)
+            others.fold(destination.digest, |digest, (_, other)| digest.rotate_left(1) ^ other.digest)
         };
         let digests: Vec<_> = self.destinations.iter().map(linked).collect();
         self.destinations.0.iter_mut().zip(digests).for_each(|((_, destination), digest)| destination.digest = digest);
     }
 
     /// The destinations whose hidden fields are masked in the dead letters that one with these options ships.
-    fn masked_for(&self, options: &DestinationOptions) -> impl Iterator<Item = &Tracked<DestinationConfig>> {
+    fn masked_for(&self, options: &DestinationOptions) -> impl Iterator<Item = &(Name, Tracked<DestinationConfig>)> {
         let masks = options.input == Input::DeadLetters && !options.unmasked;
-        self.destinations.iter().map(|(_, other)| other).filter(move |other| masks && other.0.input == Input::Queue)
+        self.destinations.iter().filter(move |(_, other)| masks && other.0.input == Input::Queue)
     }
 }
 
@@ -115,7 +115,7 @@ pub struct DestinationOptions {
     pub retry: RetryOptions,
     pub when_queue_full: WhenQueueFull,
     pub input: Input,
-    /// With `input: dead_letters`, ships `raw` with whatever the task and its other destinations remove or redact.
+    /// With `input: dead_letters`, ships `raw` with whatever the task and the refusing destination remove or redact.
     pub unmasked: bool,
     /// Where a destination that is new to the queue starts.
     pub start_at: StartAt,

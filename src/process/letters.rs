@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use shipq_storage::Letter;
+
 use super::Halt;
 use super::redact::{self, MASK, Redact};
 use crate::pattern::Pattern;
@@ -9,6 +11,21 @@ use crate::record::{FieldPath, Format, Key, Record, Value, unescape_in};
 
 /// What a syslog message tells by its place, with no name before it.
 const SYSLOG_PLACES: [&str; 6] = ["hostname", "app_name", "proc_id", "msg_id", "structured_data", "message"];
+
+/// A letter shows no more than the destination that refused it would have.
+#[derive(Clone, Default)]
+pub(super) struct LetterMasks {
+    pub by_destination: Vec<(String, LetterMask)>,
+    /// All of those in one, for a destination that has since been renamed or removed.
+    pub strictest: LetterMask,
+}
+
+impl LetterMasks {
+    pub fn of(&mut self, letter: Option<&Letter>) -> &mut LetterMask {
+        let is_its_own = |name: &str| letter.is_some_and(|letter| *letter.destination == *name);
+        self.by_destination.iter_mut().find(|(name, _)| is_its_own(name)).map_or(&mut self.strictest, |(_, mask)| mask)
+    }
+}
 
 #[derive(Clone, Default)]
 pub(super) struct LetterMask {

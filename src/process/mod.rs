@@ -33,7 +33,7 @@ pub struct Pipeline {
     /// Fields are removed or redacted, so text that didn't parse must not ship unless the config says so.
     hides_fields: bool,
     /// Present for `input: dead_letters`.
-    letters: Option<letters::LetterMask>,
+    letters: Option<letters::LetterMasks>,
 }
 
 #[derive(Clone)]
@@ -99,19 +99,26 @@ impl Pipeline {
         own: &[ProcessorConfig],
         ambient: Ambient,
     ) -> anyhow::Result<Self> {
-        let pipeline = Self { ambient: Arc::new(ambient), letters: Some(Default::default()), ..Self::default() };
-        pipeline.masking(&[], task, []).add_destination(when, own)
+        let mut masks = letters::LetterMasks::default();
+        config::mask_in_letters(&mut masks.strictest, &[], task, &[]);
+        Self { ambient: Arc::new(ambient), letters: Some(masks), ..Self::default() }.add_destination(when, own)
     }
 
-    /// Also masks in the letters what another destination hides, by its `own` processors or by leaving `columns` out.
+    /// Also masks in the letters of `destination` what it hides, by its `own` processors or by leaving `columns` out.
     pub fn masking<'f>(
         mut self,
+        destination: &str,
         task: &[ProcessorConfig],
         own: &[ProcessorConfig],
         columns: impl IntoIterator<Item = &'f str>,
     ) -> Self {
-        if let Some(mask) = &mut self.letters {
-            config::mask_in_letters(mask, task, own, &columns.into_iter().map(FieldPath::new).collect::<Vec<_>>());
+        if let Some(masks) = &mut self.letters {
+            let columns = Vec::from_iter(columns.into_iter().map(FieldPath::new));
+            let mut mask = letters::LetterMask::default();
+            config::mask_in_letters(&mut mask, &[], task, &[]);
+            config::mask_in_letters(&mut mask, task, own, &columns);
+            config::mask_in_letters(&mut masks.strictest, task, own, &columns);
+            masks.by_destination.push((destination.to_owned(), mask));
         }
         self
     }

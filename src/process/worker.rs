@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use shipq_storage::{Block, RecordId};
 
-use super::letters::LetterMask;
+use super::letters::LetterMasks;
 use super::parse::settle_failure;
 use super::{Action, Ambient, Halt, Pipeline, Scene, Step, original, split};
 use crate::record::decode::syslog::ZONE_FIELD;
@@ -33,7 +33,7 @@ pub struct Worker {
     steps: Vec<Step>,
     ambient: Arc<Ambient>,
     hides_fields: bool,
-    letters: Option<LetterMask>,
+    letters: Option<LetterMasks>,
     workspace: Workspace,
     /// The zone that the last syslog block named.
     zone: Zone,
@@ -62,9 +62,9 @@ impl Worker {
             let replayed = if letters.is_some() { None } else { replayed_siblings(block, index) };
             let count = replayed.as_ref().map_or(1, Range::len);
             let mut run = Run { hides_fields: *hides_fields, block, index, replayed, copies: 1, emit: &mut *emit };
-            if let Some(mask) = letters {
+            if let Some(masks) = letters {
                 record.decode_letter(text);
-                if let Err(halt) = mask.apply(record) {
+                if let Err(halt) = masks.of(block.letter(index)).apply(record) {
                     run.halt(record, "redact (dead letters)", halt);
                     return count;
                 }

@@ -152,7 +152,7 @@ fn shipped_letter(task: &str, block: Block) -> serde_json::Value {
 }
 
 #[test]
-fn dead_letters_do_not_show_what_any_destination_hides() {
+fn letters_of_a_destination_that_is_gone_do_not_show_what_any_other_hides() {
     let raw = |options| {
         let task = format!(
             r"
@@ -167,6 +167,18 @@ fn dead_letters_do_not_show_what_any_destination_hides() {
     };
     assert_eq!(raw(""), r#"{"old":***,"m":"pin ***","PW":***,"n":3"#);
     assert_eq!(raw("unmasked: true"), r#"{"old":1,"m":"pin 1234","PW":2,"n":3"#);
+}
+
+#[test]
+fn a_letter_is_masked_only_for_the_task_and_the_destination_that_refused_it() {
+    let task = r"
+        processors: [{type: json}, {type: drop_fields, fields: a}, {type: redact, pattern: secret}]
+        destinations:
+          lake: {type: parquet, path: lake, columns: {b: {enabled: false}}}
+          brief: {type: stdout, processors: [{type: keep_fields, fields: b}]}
+          failed: {type: stdout, input: dead_letters}";
+    let letter = shipped_letter(task, block(&[r#"{"a":1,"b":2,"c":"my secret"}"#]));
+    assert_eq!(letter["raw"], r#"{"a":***,"b":***,"c":"my ***"}"#);
 }
 
 fn letter_after(processors: &str, block: Block) -> serde_json::Value {
