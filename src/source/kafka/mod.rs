@@ -80,10 +80,16 @@ fn properties(Both(options, settings): &Config) -> Result<ClientConfig> {
         // The client would skip deleted messages in silence. After the error, the next start reports the gap.
         ("auto.offset.reset", "error"),
     ];
-    // Under Kafka 4's group protocol the broker sets the session's timeout, and the client refuses to have one.
-    let is_classic =
-        !settings.options.iter().any(|(name, value)| name == "group.protocol" && value.expose() == "consumer");
-    let defaults = Vec::from_iter(DEFAULTS.into_iter().filter(|(name, _)| is_classic || *name != "session.timeout.ms"));
+    let option =
+        |wanted: &str| settings.options.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.expose());
+    let applies = |&(name, _): &(&str, &str)| match name {
+        // Under Kafka 4's group protocol the broker sets the session's timeout, and the client refuses to have one.
+        "session.timeout.ms" => option("group.protocol") != Some("consumer"),
+        // The client refuses a fetch that is smaller than a message, and left alone picks one that fits.
+        "fetch.max.bytes" => option("message.max.bytes").is_none(),
+        _ => true,
+    };
+    let defaults = Vec::from_iter(DEFAULTS.into_iter().filter(applies));
     settings.properties(&defaults, &fixed)
 }
 
@@ -99,5 +105,21 @@ impl Source for Kafka {
         let outcome = reader.run();
         reader.leave();
         outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::consumer::BaseConsumer;
+
+    use super::*;
+
+    #[test]
+    fn no_default_clashes_with_an_option() {
+        for option in ["message.max.bytes: '2000000'", "group.protocol: consumer"] {
+            let yaml = format!("{{brokers: ['127.0.0.1:1'], topics: [a], group: g, options: {{{option}}}}}");
+            let mut properties = properties(&crate::config::from_yaml(&yaml, "/".as_ref()).unwrap()).unwrap();
+            properties.remove("bootstrap.servers").create::<BaseConsumer>().unwrap();
+        }
     }
 }
