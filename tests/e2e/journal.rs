@@ -276,8 +276,16 @@ fn a_cursor_that_was_stored_for_a_whole_folder_still_holds() {
     }
     journal.write("journal/b.journal", entries(20..30, "app"));
     journal.write("journal/c.journal", entries(30..40, "app"));
-    assert_eq!(journal.once(), Vec::from_iter(20..40));
+    // A file that can't be read holds up no other, and the cursor still counts for it once it can.
+    let whole = fs::read(site.path("journal/a.journal")).unwrap();
+    fs::write(site.path("journal/a.journal"), &whole[..4096]).unwrap();
+    let failed = site.shipq(&["run", "-c", "shipq.yaml", "--once"]).exits(1).says("a.journal");
+    assert_eq!(seqs(&failed.records()), Vec::from_iter(20..40));
+    fs::write(site.path("journal/a.journal"), whole).unwrap();
     assert!(journal.once().is_empty());
+    // From then on, it no longer hides entries with earlier times.
+    journal.write("journal/late.journal", entries(0..5, "app"));
+    assert_eq!(journal.once(), Vec::from_iter(0..5));
 }
 
 const MACHINE: &str = "0123456789abcdef0123456789abcdef";

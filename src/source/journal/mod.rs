@@ -82,7 +82,7 @@ impl Build for Config {
         let state = cx.intake.state()?;
         // Found before the daemon says that it is ready, so that whatever is logged from then on ships.
         let first_cursor = self.reads_host().then(|| host::first_cursor(self, &state, &cx.stop)).flatten();
-        let paths = (!self.paths.is_empty()).then(|| paths::Reader::new(self, &state, &cx.stop)).transpose()?;
+        let paths = (!self.paths.is_empty()).then(|| paths::Reader::new(self, &state)).transpose()?;
         Ok(Box::new(Journals { config: self.clone(), first_cursor, paths }))
     }
 }

@@ -12,7 +12,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Result, anyhow};
 use header::{Header, Id};
 use positions::{Positions, Start};
 use shelf::Shelf;
@@ -60,12 +60,12 @@ fn title(path: &Path) -> String {
 
 impl Reader {
     /// Applies `start_at` before the daemon says that it is ready, so that whatever is logged from then on ships.
-    pub fn new(config: &Config, state: &State, stop: &Stop) -> Result<Self> {
+    pub fn new(config: &Config, state: &State) -> Result<Self> {
         let (positions, finished, attempts) = (Positions::load(state)?, HashMap::new(), HashMap::new());
         let mut reader = Self { config: config.clone(), positions, finished, attempts, runs: 0, has_moved: false };
         for path in &config.paths {
             if let Start::Unknown = reader.positions.start_of(path) {
-                reader.begin(path, &Shelf::look(path, |_| false, &mut Listing::default()), stop)?;
+                reader.begin(path, &Shelf::look(path, |_| false, &mut Listing::default()));
             }
         }
         Ok(reader)
@@ -103,11 +103,11 @@ impl Reader {
     fn round(&mut self, cx: &Context, stop: &Stop, health: &Health, watched: &mut Listing) -> Result<Errors> {
         (self.runs, self.has_moved) = (0, false);
         let (Config { paths, units, .. }, mut present) = (self.config.clone(), HashSet::new());
-        let mut shelves: Vec<_> = paths.iter().map(|path| self.look(path, &mut present, watched, stop)).collect();
+        let mut shelves: Vec<_> = paths.iter().map(|path| self.look(path, &mut present, watched)).collect();
         for (path, shelf) in paths.iter().zip(&mut shelves) {
             // A file that is renamed while its folder is being listed can be left out.
             if shelf.error.is_none() && !self.positions.missing(path, &present).is_empty() {
-                *shelf = self.look(path, &mut present, watched, stop);
+                *shelf = self.look(path, &mut present, watched);
                 let missing = if shelf.error.is_none() { self.positions.missing(path, &present) } else { Vec::new() };
                 for _ in missing.into_iter().filter(|&id| self.positions.lose(id, now_us())) {
                     health.report_gap(&title(path), "a file was vacuumed before it was known to be read to its end");
@@ -118,12 +118,16 @@ impl Reader {
         self.finished.retain(|_, id| present.contains(id));
         self.attempts.retain(|id, _| present.contains(id));
         let mut errors = Vec::new();
-        for (path, Shelf { files, mut error, .. }) in paths.iter().zip(shelves) {
+        for (path, Shelf { files, mut error, is_partial, .. }) in paths.iter().zip(shelves) {
             let mut block = Block::new(&cx.intake, &units, Some(path.display().to_string()));
             self.save(&mut block)?;
-            for (file, header) in files {
-                let failure = self.serve(path, &file, header, &mut block, stop)?;
+            for (file, header) in &files {
+                let failure = self.serve(path, file, *header, &mut block, stop)?;
                 error = error.or(failure.map(|cause| anyhow!("{}: {cause}", file.display())));
+            }
+            if !is_partial && !files.is_empty() {
+                self.positions.retire_cursor(path, files.iter().map(|(_, header)| header));
+                self.save(&mut block)?;
             }
             errors.push(error.map(|error| error.context(format!("cannot read {}", title(path)))));
         }
@@ -131,22 +135,17 @@ impl Reader {
     }
 
     /// The files of a path that may be read, oldest first. One that is `present` already belongs to an earlier path.
-    fn look(&mut self, path: &Path, present: &mut HashSet<Id>, watched: &mut Listing, stop: &Stop) -> Shelf {
+    fn look(&mut self, path: &Path, present: &mut HashSet<Id>, watched: &mut Listing) -> Shelf {
         let mut shelf = Shelf::look(path, |file| self.finished.contains_key(file), watched);
-        match self.begin(path, &shelf, stop) {
-            Ok(true) => {}
-            Ok(false) => shelf.files.clear(),
-            Err(error) => {
-                shelf.files.clear();
-                shelf.fail(error, true);
-            }
+        if !self.begin(path, &shelf) {
+            shelf.files.clear();
         }
         // Of two copies of a file, the longer counts.
         shelf.files.sort_by_key(|(_, header)| (header.first_time, header.id, std::cmp::Reverse(header.last)));
         shelf.files.dedup_by_key(|(_, header)| header.id);
         present.extend(shelf.finished.iter().filter_map(|file| self.finished.get(file)));
         for (_, header) in &shelf.files {
-            if present.insert(header.id) {
+            if present.insert(header.id) && self.positions.shared_cursor(path, header).is_none() {
                 self.positions.note(path, header, 0);
             }
         }
@@ -154,25 +153,20 @@ impl Reader {
     }
 
     /// Gives the files of a new path their positions. False if that must wait, because not all of them can be seen.
-    fn begin(&mut self, path: &Path, shelf: &Shelf, stop: &Stop) -> Result<bool> {
-        let headers = shelf.files.iter().map(|(_, header)| *header);
+    fn begin(&mut self, path: &Path, shelf: &Shelf) -> bool {
         let skipped = match (self.positions.start_of(path), self.config.start_at) {
-            (Start::Begun, _) => return Ok(true),
             (Start::Cursor(""), _) | (Start::Unknown, StartAt::Beginning) => Vec::new(),
-            _ if shelf.is_partial => return Ok(false),
-            (Start::Unknown, StartAt::End) => headers.map(|header| (header, header.last)).collect(),
-            (Start::Cursor(_), _) if shelf.files.is_empty() => return Ok(false),
-            (Start::Cursor(cursor), _) => {
-                shelf.files.iter().map(|(file, _)| passed_by(cursor, file, stop)).collect::<Result<_>>()?
-            }
+            (Start::Begun | Start::Cursor(_), _) => return true,
+            (Start::Unknown, StartAt::End) if shelf.is_partial => return false,
+            (Start::Unknown, StartAt::End) => shelf.files.iter().map(|&(_, header)| (header, header.last)).collect(),
         };
         self.positions.begin(path, skipped);
-        Ok(true)
+        true
     }
 
     /// Reads a file if it has more, and returns why that can't be done.
     fn serve(&mut self, path: &Path, file: &Path, header: Header, block: &mut Block, stop: &Stop) -> Result<Failure> {
-        if !self.positions.has_unread(&header) {
+        if !self.positions.has_unread(&header) && self.positions.shared_cursor(path, &header).is_none() {
             if header.is_closed && file.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'@')) {
                 self.finished.insert(file.to_owned(), header.id);
             }
@@ -202,6 +196,15 @@ impl Reader {
 
     /// Reads up to the last entry that `header` knows of. An error of the queue is returned around journalctl's.
     fn read(&mut self, path: &Path, file: File, header: &Header, block: &mut Block, stop: &Stop) -> Result<Result<()>> {
+        if let Some(shared) = self.positions.shared_cursor(path, header) {
+            match passed_by(shared, &file, header, stop) {
+                Ok(passed) => self.positions.note(path, header, passed),
+                Err(error) => return Ok(Err(error)),
+            }
+        }
+        if !self.positions.has_unread(header) {
+            return Ok(Ok(()));
+        }
         let (mut queued, mut entry) = (self.positions.queued(header), Entry::default());
         let from = format!("--cursor=s={};i={:x}", hex::encode(header.series), queued + 1);
         let mut journalctl = match Journalctl::start(Some(file), &[from], stop) {
@@ -237,18 +240,15 @@ impl Reader {
 type Errors = Vec<Option<anyhow::Error>>;
 type Failure = Option<String>;
 
-/// A file, and the sequence number up to which a cursor that was shared by all files had passed it.
-fn passed_by(shared: &str, file: &Path, stop: &Stop) -> Result<(Header, u64)> {
-    let (opened, header) = header::open(file)?.context("a file has just been rotated")?;
-    let next = if header.is_wrecked {
-        String::new()
-    } else {
-        Journalctl::cursor(Some(opened), &[format!("--cursor={shared}")], stop)?
-    };
-    let passed = match cursor::sequence_number(&next) {
+/// The sequence number up to which a cursor that was shared by all files had passed this one.
+fn passed_by(shared: &str, file: &File, header: &Header, stop: &Stop) -> Result<u64> {
+    if header.is_wrecked {
+        return Ok(header.last);
+    }
+    let next = Journalctl::cursor(Some(file.try_clone()?), &[format!("--cursor={shared}")], stop)?;
+    Ok(match cursor::sequence_number(&next) {
         Some(number) if cursor::resumed(shared, &next) == Resumed::AtSaved => number,
         Some(number) => number.saturating_sub(1),
         None => header.last,
-    };
-    Ok((header, passed))
+    })
 }

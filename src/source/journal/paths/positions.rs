@@ -81,6 +81,19 @@ impl Positions {
         self.unsaved_paths.push(key);
     }
 
+    /// The path's cursor, if it still stands for this file's position.
+    pub fn shared_cursor(&self, path: &Path, header: &Header) -> Option<&str> {
+        let Start::Cursor(cursor) = self.start_of(path) else { return None };
+        (!self.files.contains_key(&header.id)).then_some(cursor)
+    }
+
+    /// Drops the path's cursor once none of its files needs it.
+    pub fn retire_cursor<'a>(&mut self, path: &Path, mut files: impl Iterator<Item = &'a Header>) {
+        if matches!(self.start_of(path), Start::Cursor(_)) && files.all(|header| self.files.contains_key(&header.id)) {
+            self.begin(path, []);
+        }
+    }
+
     pub fn queued(&self, header: &Header) -> u64 {
         self.files.get(&header.id).map_or(0, |position| position.queued)
     }
