@@ -51,6 +51,11 @@ impl Content {
         self.compressed
     }
 
+    /// Known once something has been read.
+    pub fn packing(&self) -> Option<Packing> {
+        self.inflater.as_ref()?.packing
+    }
+
     /// Why a read of compressed data that came up short did not reach the proper end.
     pub fn flaw(&self) -> Option<&'static str> {
         match self.inflater.as_ref()?.place {

@@ -131,6 +131,34 @@ fn only_the_unread_remainder_of_a_compressed_past_ships() {
 }
 
 #[test]
+fn archives_that_a_run_with_only_gzip_left_behind_do_not_ship_again() {
+    let mut rig = Rig::new("paths: ['app.log*']");
+    let long_ago = rig.world().time;
+    rig.world().time += 3600 * SECOND;
+    rig.world().append("app.log", text(10..20));
+    assert_eq!(rig.ship(), lines(10..20));
+    rig.kill();
+    rig.state.get_mut(&b"file-rules"[..]).unwrap().pop();
+    let add_old = |rig: &Rig, name: &str, numbers| {
+        let mut world = rig.world();
+        world.append(name, zstd(text(numbers).as_bytes()));
+        let inode = world.names[name];
+        world.change(inode, |node| node.modified = long_ago);
+    };
+    add_old(&rig, "app.log.3.zst", 0..10);
+    // These two were rotated while the daemon was stopped.
+    rig.world().append("app.log.2.zst", zstd(text(10..30).as_bytes()));
+    rig.world().time += 1;
+    rig.world().append("app.log.1.zst", zstd(text(30..40).as_bytes()));
+    rig.world().create("app.log");
+    rig.world().time += 60 * SECOND;
+    assert_eq!(rig.ship(), lines(20..40));
+    rig.kill();
+    add_old(&rig, "app.log.4.zst", 50..60);
+    assert_eq!(rig.ship(), lines(50..60));
+}
+
+#[test]
 fn a_past_that_cannot_be_decoded_is_a_gap_if_it_had_grown() {
     for (has_grown, gaps) in [(false, vec![]), (true, vec![Trouble::Gap])] {
         let mut rig = started("paths: [app.log]");

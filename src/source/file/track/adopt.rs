@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::candidate::{Candidate, Opened, Reason};
 use super::{Checkpoint, Health, StartAt, Tracker, Trail, TrailId};
+use crate::source::file::content::Packing;
 use crate::source::file::disk::{FileId, Micros, Now};
 use crate::source::file::identity::{Fingerprint, HEAD_BYTES, Kinship, copy_kinship, plain_name};
 use crate::source::file::notice::Trouble;
@@ -134,12 +135,26 @@ impl Tracker {
         if !candidate.entry.selected && is_named_compressed && (bystander || !opened.content.is_compressed()) {
             return Ok(Err(Reason::Unneeded));
         }
+        let is_past = !bystander && self.was_shipped_plain(candidate, &opened);
+        if is_past {
+            let reason = "it was compressed before its format could be read, so its lines count as shipped";
+            self.notices.skipped(&candidate.path, reason);
+        }
         let mut trail = self.new_trail(candidate, opened, known, now);
         trail.saved.bystander = bystander;
-        if starts_at_end && !bystander && !is_empty {
+        if (starts_at_end || is_past) && !bystander && !is_empty {
             trail.skip_to_end()?;
         }
         Ok(Ok(trail))
+    }
+
+    /// Whether it is an archive that the last run could not decode, and so kept no trail in after reading the original.
+    fn was_shipped_plain(&self, candidate: &Candidate, opened: &Opened) -> bool {
+        let plain = plain_name(&candidate.path);
+        self.first_scan
+            && self.only_gzip_until.is_some_and(|until| candidate.stat.modified <= until)
+            && opened.content.packing().is_some_and(|packing| packing != Packing::Gzip)
+            && (candidate.family.is_some() || (plain != candidate.path && self.rules.selection.selects(plain)))
     }
 
     /// Whether it is a generation that came and went unseen, which is read although no glob selects it.

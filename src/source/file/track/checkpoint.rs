@@ -14,6 +14,8 @@ use crate::source::file::select::{Glob, GlobText, Selection};
 
 const VERSION: u8 = 1;
 pub const RULES_KEY: &[u8] = b"file-rules";
+/// Follows the stored rules. A source that stored none skipped zstd and bzip2 files.
+const READS_ALL_PACKINGS: u8 = 1;
 const TRAIL_PREFIX: &[u8] = b"file/";
 
 pub type TrailId = u64;
@@ -174,13 +176,20 @@ impl Rules {
         let Selection { paths, exclude, live_file, name_match, name_exclude, own_folders, watched_folders, .. } =
             &self.selection;
         let texts = |globs: &[Glob]| globs.iter().map(|glob| glob.text.clone()).collect();
-        encode(&StoredRules {
+        let mut bytes = encode(&StoredRules {
             globs: [texts(paths), texts(exclude), texts(live_file.as_slice())],
             patterns: [name_match, name_exclude]
                 .map(|pattern| pattern.as_ref().map(|pattern| pattern.as_str().to_owned())),
             folders: [own_folders, watched_folders].map(|folders| folders.iter().map(Into::into).collect()),
             policy: self.policy,
-        })
+        });
+        bytes.push(READS_ALL_PACKINGS);
+        bytes
+    }
+
+    /// Whether the source that stored these bytes decoded nothing but gzip.
+    pub(super) fn knew_only_gzip(bytes: &[u8]) -> bool {
+        decode_start::<StoredRules>(bytes).is_ok_and(|(_, rest)| rest.is_empty())
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {

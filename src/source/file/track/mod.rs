@@ -54,6 +54,8 @@ pub struct Tracker {
     first_start: bool,
     /// Until it ends, what has happened to the files happened while nothing had them open.
     first_scan: bool,
+    /// If the last run skipped zstd and bzip2 files, the latest time at which it is known to have run.
+    only_gzip_until: Option<Micros>,
     by_path: HashMap<PathBuf, TrailId>,
     parked: HashMap<PathBuf, Parked>,
 }
@@ -66,6 +68,7 @@ impl Tracker {
             trails.restore(id, Trail { touched: saved.has_unread(), saved, ..Trail::default() });
         }
         let stored = state.iter().find(|(key, _)| key == RULES_KEY);
+        let last_run = trails.iter().map(|(_, trail)| trail.saved.modified.max(trail.saved.found)).max();
         Ok(Self {
             disk,
             trails,
@@ -77,6 +80,7 @@ impl Tracker {
             rules,
             first_start: stored.is_none(),
             first_scan: true,
+            only_gzip_until: last_run.filter(|_| stored.is_some_and(|(_, stored)| Rules::knew_only_gzip(stored))),
             by_path: HashMap::default(),
             parked: HashMap::default(),
         })
