@@ -14,6 +14,8 @@ kind: ClusterRole
 metadata: {name: shipq}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [get]}
+  # Only for `include_env`, `exclude_env` or `env`, on pods whose variables come from these.
+  # - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
