@@ -113,8 +113,8 @@ impl Watch {
                 progress.problems.push(problem);
             } else {
                 // Until it is idle, it may still be counting its last batch or doing upkeep.
-                waiting |=
-                    report.lag_records > 0 || !matches!(*running.status.state.lock(), State::Idle | State::Paused);
+                let rests = matches!(*running.status.state.lock(), State::Idle | State::Paused);
+                waiting |= report.lag_records > 0 || (!rests && running.slot.failure.lock().is_none());
             }
             let metrics = DeliveryMetrics::new(&running.slot.metrics);
             progress.destinations.push(Delivered {

@@ -12,12 +12,13 @@ use crate::metrics::{Counter, Histogram, Scope};
 #[serde(rename_all = "snake_case")]
 pub enum State {
     /// Nothing to deliver.
-    #[default]
     Idle,
     /// Waiting for the batch's size or interval.
     Batching,
     /// Waiting for the rate limit.
     Throttled,
+    /// Or doing upkeep, as every consumer does first.
+    #[default]
     Delivering,
     /// The last try failed, and the cursor holds.
     Retrying,
