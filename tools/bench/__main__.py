@@ -25,7 +25,7 @@ from .listeners import LISTENER_CHECKS
 from .paths import PATH_CHECKS
 from .peers import DuckDb, installed_peers
 from .posting import posting
-from .process import SERVERS, RunError
+from .process import SERVERS, RunError, Usage, median
 from .report import Row, Speed
 from .runner import Bench
 from .shippers import Shipper, Shipq
@@ -99,16 +99,21 @@ def progress(message: str) -> None:
 
 
 def measure(bench: Bench, job: Job, shippers: list[Shipper]) -> Row:
+    """The programs take turns, so that a slow spell of the machine falls on all of them."""
     row, source = Row(job), bench.input(job.shape)
-    for shipper in shippers:
+    runs: dict[str, list[Usage]] = {shipper.name: [] for shipper in shippers}
+    for shipper in shippers * bench.runs:
         try:
-            usage = bench.median_run(shipper, job, source)
+            if shipper.name in runs:
+                runs[shipper.name].append(bench.run(shipper, job, source))
         except RunError as error:
+            del runs[shipper.name]
             row.failed.add(shipper.name)
             progress(f"{job.name}, {shipper.name}: FAILED: {error}")
-        else:
-            speed = row.speeds[shipper.name] = Speed(source.megabytes / usage.cpu_seconds, usage.peak_mb)
-            progress(f"{job.name}, {shipper.name}: {speed} MB per CPU-second, {usage.peak_mb:.0f} MB")
+    for name, usages in runs.items():
+        usage = median(usages)
+        speed = row.speeds[name] = Speed(source.megabytes / usage.cpu_seconds, usage.peak_mb)
+        progress(f"{job.name}, {name}: {speed} MB per CPU-second, {usage.peak_mb:.0f} MB")
     return row
 
 

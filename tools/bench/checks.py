@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Self
 
 from .jobs import BY_NAME, JOBS
-from .process import RunError
+from .process import RunError, median
 from .runner import Bench, bodies, post, start
 from .shippers import Shipper, Shipq
 from .sinks import Http, Kafka, Tally, tally
@@ -115,7 +115,8 @@ def cores(bench: Bench) -> Iterator[Finding]:
     if len(os.sched_getaffinity(0)) < 2:
         raise RunError("this machine has only one core")
     for job in (BY_NAME["B"], BY_NAME["F"]):
-        one, two = (bench.median_run(bench.shipq, job, bench.input("json"), count).wall_seconds for count in (1, 2))
+        runs = [bench.run(bench.shipq, job, bench.input("json"), count) for count in (1, 2) * bench.runs]
+        one, two = (median(runs[turn::2]).wall_seconds for turn in (0, 1))
         result = f"{one / two:.2f}x as fast ({one:.2f} s on one, {two:.2f} s on two)"
         yield Finding(f"Two cores, job {job.name}", result, "1.6x by the clock", one / two >= 1.6)
 

@@ -56,9 +56,9 @@ class Bench:
             with closing(sink(folder / "out") if sink else sink_for(job, folder / "out")) as opened:
                 yield Setup(job, folder / "in" / source, folder / "state", opened)
 
-    def median_run(self, shipper: Shipper, job: Job, source: Input, cores: int | None = None) -> Usage:
+    def median_run(self, shipper: Shipper, job: Job, source: Input) -> Usage:
         """The median of each figure, over runs that each delivered every record once."""
-        return median([self.run(shipper, job, source, cores) for _ in range(self.runs)])
+        return median([self.run(shipper, job, source) for _ in range(self.runs)])
 
     def run(self, shipper: Shipper, job: Job, source: Input, cores: int | None = None) -> Usage:
         # What the last run left unwritten would otherwise slow this one's syncs.
