@@ -11,7 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 /// Enough that a consumer has work while the next group is appended and synced.
-const LEAD_BYTES: u64 = 24 << 20;
+const LEAD_BYTES: u64 = 16 << 20;
 /// A source waits at most once for this much, which is 2 ms a MB. A slower consumer is left behind: reading from the disk
 /// adds little to its cost, and the backlog is safe sooner.
 const BYTES_PER_PAUSE: u64 = 500_000;
@@ -81,7 +81,7 @@ impl Place {
         self.reading_at(u64::MAX);
     }
 
-    /// It is paused or failing, so no source waits for it.
+    /// It is paused, failing or bound by the network, so no source waits for it.
     pub fn away(&self) {
         self.0.store(Self::AWAY, Relaxed);
     }

@@ -99,7 +99,7 @@ impl Delivery {
         let Parts { consumer, live, will_drain, kind, destination, pipeline, policy, status, metrics, stop } = parts;
         *status.error.lock() = None;
         Self {
-            feed: Arc::new(Feed::new(consumer, live, pipeline, status, stop)),
+            feed: Arc::new(Feed::new(consumer, live, pipeline, status, stages_files(kind), stop)),
             kind,
             destination,
             policy,

@@ -65,14 +65,32 @@ pub struct Feed {
     pub live: Arc<LiveQueue>,
     pub status: Arc<Status>,
     pub place: Place,
+    /// Whether it works at the speed of a core, as a destination that stages files does, and not at a server's.
+    sets_pace: bool,
     pipeline: Pipeline,
     /// Kept between batches for the keys and buffers that they have learned.
     idle: Mutex<Vec<Worker>>,
 }
 
 impl Feed {
-    pub fn new(consumer: Consumer, live: Arc<LiveQueue>, pipeline: Pipeline, status: Arc<Status>, stop: Stop) -> Self {
-        Self { consumer, stop, place: live.lockstep.add_consumer(), live, pipeline, status, idle: Mutex::default() }
+    pub fn new(
+        consumer: Consumer,
+        live: Arc<LiveQueue>,
+        pipeline: Pipeline,
+        status: Arc<Status>,
+        sets_pace: bool,
+        stop: Stop,
+    ) -> Self {
+        Self {
+            consumer,
+            stop,
+            place: live.lockstep.add_consumer(),
+            sets_pace,
+            live,
+            pipeline,
+            status,
+            idle: Mutex::default(),
+        }
     }
 
     pub fn run<E: Encoder>(
@@ -144,7 +162,9 @@ impl Feed {
     /// Lets sources keep in step with this consumer, unless it is failing.
     pub fn reading_at(&self, stream: Stream, position: Position) {
         match stream {
-            Stream::Records if self.status.error.lock().is_none() => self.place.reading_at(position.offset),
+            Stream::Records if self.sets_pace && self.status.error.lock().is_none() => {
+                self.place.reading_at(position.offset)
+            }
             _ => self.place.away(),
         }
     }

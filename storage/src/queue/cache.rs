@@ -4,29 +4,33 @@
 //! fresh pages also costs several times the CPU of using the same ones again, most of all in a virtual machine.
 
 use super::Queue;
-use crate::Range;
 use crate::fs::Open;
 use crate::log::frame::Header;
 use crate::log::scan::Scan;
+use crate::log::segment::file_offset;
 
-/// A segment stays cached until this much follows it, which covers the destinations that keep up.
-const FRESH_BYTES: u64 = 48 << 20;
+/// This much of the end of the queue stays cached, which covers the destinations that keep up.
+const FRESH_BYTES: u64 = 36 << 20;
 const STEP_BYTES: u64 = 4 << 20;
 
 impl Queue {
-    /// Lets go of the segments that stopped being fresh when the committed end moved on from `old_end_offset`.
+    /// Lets go of what stopped being fresh when the committed end moved on from `old_end_offset`.
     pub(super) fn uncache_written(&self, old_end_offset: u64) {
         let view = self.view.lock();
         let layout = &view.state.layout;
+        let (from, to) = (first_fresh(old_end_offset), first_fresh(layout.end.offset));
+        if from == to {
+            return;
+        }
         let newest_first = (0..layout.segments.len()).rev().map(|index| layout.extent(index));
-        let aged: Vec<_> = newest_first
-            .take_while(|extent| is_fresh(*extent, old_end_offset))
-            .filter(|extent| !is_fresh(*extent, layout.end.offset))
-            .collect();
+        let aged = newest_first.take_while(|extent| extent.end.offset > from).filter(|extent| extent.start.offset < to);
+        let aged: Vec<_> = aged.collect();
         drop(view);
         for extent in aged {
             // Only a hint, so a failure doesn't matter.
-            self.files.fs.open(&self.files.path(extent.start), Open::Read).and_then(|file| file.drop_cache()).ok();
+            if let Ok(file) = self.files.fs.open(&self.files.path(extent.start), Open::Read) {
+                file.done_with(file_offset(extent.start, to));
+            }
         }
     }
 
@@ -40,7 +44,7 @@ impl Queue {
         let view = self.view.lock();
         let readers = view.state.consumers.values().filter(|consumer| consumer.input == crate::Input::Records);
         let is_needed = readers.filter(|reader| reader.state.cursor.record < end.record).count() > 1;
-        let is_spent = !is_needed && (ends_step || !is_fresh(scan.extent(), view.state.layout.end.offset));
+        let is_spent = !is_needed && (ends_step || end.offset <= first_fresh(view.state.layout.end.offset));
         drop(view);
         if is_spent {
             scan.done_with(frame);
@@ -48,6 +52,7 @@ impl Queue {
     }
 }
 
-fn is_fresh(extent: Range, end_offset: u64) -> bool {
-    extent.end.offset + FRESH_BYTES > end_offset
+/// It moves in steps, so that most commits have nothing to do.
+fn first_fresh(end_offset: u64) -> u64 {
+    end_offset.saturating_sub(FRESH_BYTES) / STEP_BYTES * STEP_BYTES
 }
