@@ -1,6 +1,6 @@
 //! librdkafka's lists of headers, used again from message to message.
 //!
-//! Making one takes three allocations, which another thread then frees. That is a tenth of all the work of shipping.
+//! Making one takes three allocations, which another thread then frees. Sparing them saves a few percent of the CPU.
 
 use std::ffi::CStr;
 use std::ptr::{self, NonNull};
