@@ -32,6 +32,7 @@ impl Member {
         site.config(&format!(
             "tasks:
   app:
+    queue: {{max_size: 64MiB}}
     sources:
       files: {{type: file, paths: ['{}']}}
     processors: [{{type: json}}]
@@ -147,7 +148,8 @@ fn a_soak_keeps_every_guarantee_and_nothing_grows() {
         "{} lines, {kills} kills; [resident KiB, descriptors, data KiB] by quarter: {quarters:?}",
         lines.into_inner()
     );
-    for ((early, late), slack) in quarters[1].into_iter().zip(quarters[3]).zip([4096, 8, 1024]) {
+    // Disk use rises and falls by one segment, which is an eighth of the queue's limit.
+    for ((early, late), slack) in quarters[1].into_iter().zip(quarters[3]).zip([4096, 8, 8192]) {
         assert!(late <= early + early / 10 + slack, "grew from {early} to {late}");
     }
 }
