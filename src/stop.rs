@@ -1,7 +1,7 @@
 //! Telling a component to stop, and the runtime that its thread waits on.
 
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::sync::CancellationToken;
@@ -55,6 +55,11 @@ impl Stop {
     /// [`Self::unless_stopped`] for a plain thread. Not for use inside async code.
     pub fn block_on<F: Future>(&self, future: F) -> Result<F::Output, Stopped> {
         runtime().block_on(self.unless_stopped(future))
+    }
+
+    /// [`Self::block_on`], with `None` if the deadline comes first.
+    pub fn block_until<F: Future>(&self, deadline: Instant, future: F) -> Result<Option<F::Output>, Stopped> {
+        self.block_on(async { tokio::time::timeout_at(deadline.into(), future).await.ok() })
     }
 
     pub fn sleep(&self, duration: Duration) -> Result<(), Stopped> {

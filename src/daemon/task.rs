@@ -193,7 +193,7 @@ fn deliver(mut delivery: Delivery, live: &LiveQueue, stop: &Stop) -> Result<()> 
             Next::Moved => live.clean(),
             Next::Wait(None) => stop.block_on(changes.changed())??,
             Next::Wait(Some(until)) => {
-                stop.block_on(async { tokio::time::timeout_at(until.into(), changes.changed()).await })?.ok();
+                stop.block_until(until, changes.changed())?;
             }
         }
     }

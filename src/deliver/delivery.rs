@@ -66,7 +66,7 @@ pub struct Parts {
 
 pub struct Delivery {
     pub(super) feed: Arc<Feed>,
-    pub(super) kind: &'static str,
+    kind: &'static str,
     pub(super) destination: Box<dyn Destination>,
     pub(super) policy: Policy,
     pub(super) metrics: DeliveryMetrics,

@@ -66,7 +66,7 @@ pub struct Feed {
     pub status: Arc<Status>,
     pub place: Place,
     /// Whether it works at the speed of a core, as a destination that stages files does, and not at a server's.
-    sets_pace: bool,
+    pub sets_pace: bool,
     pipeline: Pipeline,
     /// Kept between batches for the keys and buffers that they have learned.
     idle: Mutex<Vec<Worker>>,

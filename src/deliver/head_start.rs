@@ -71,8 +71,7 @@ impl HeadStart {
             } else {
                 let give_up_at = *self.give_up_at.get_or_insert(Instant::now() + PATIENCE);
                 ensure!(Instant::now() < give_up_at, "the records that were coming have not come");
-                let until = give_up_at.min(self.due_at);
-                stop.block_on(async { tokio::time::timeout_at(until.into(), changes.changed()).await })?.ok();
+                stop.block_until(give_up_at.min(self.due_at), changes.changed())?;
             }
         }
     }

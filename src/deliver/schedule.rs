@@ -10,7 +10,6 @@ use super::delivery::{Delivery, Next, Now};
 use super::head_start::HeadStart;
 use super::policy::{Policy, Waiting};
 use super::status::State;
-use crate::destination::stages_files;
 use crate::pace::RateLimit;
 
 const MAINTENANCE_RETRY: Duration = Duration::from_secs(60);
@@ -104,7 +103,7 @@ impl Delivery {
     /// Only a destination that encodes while it stages has anything to do early.
     fn can_start_early(&self, backlog: Range, waiting: Waiting) -> bool {
         let is_untried = self.schedule.false_start != Some(backlog.start) && self.schedule.squeezed_bytes.is_none();
-        (is_untried && self.input() == Stream::Records && stages_files(self.kind))
+        (is_untried && self.input() == Stream::Records && self.feed.sets_pace)
             && self.policy.is_worth_a_head_start(
                 waiting,
                 self.feed.live.lockstep.coming_bytes(),
